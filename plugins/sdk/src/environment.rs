@@ -1,0 +1,30 @@
+//! Who is calling and where dsh runs. Capability: `environment`.
+
+use crate::bindings::dsh::plugin::environment as host;
+use crate::{Project, Result, Value, json};
+
+pub use host::Report;
+
+impl Project {
+    /// Describes the caller and the surroundings.
+    pub fn environment(&self) -> Result<Report> {
+        host::describe(self)
+    }
+}
+
+impl Report {
+    /// The report as `whoami` gives it.
+    pub fn to_json(&self) -> Value {
+        json!({
+            "user_id": self.user_id,
+            "backend": self.backend,
+            "working_directory": self.working_directory,
+            "environment": {
+                "in_container": self.in_container,
+                "runtime": self.runtime,
+                "orchestrator": self.orchestrator,
+                "persistent": self.persistent,
+            },
+        })
+    }
+}
