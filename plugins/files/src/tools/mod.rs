@@ -1,0 +1,8 @@
+//! One module per tool: its arguments, its calls to the host and its reply.
+
+pub mod apply_patch;
+pub mod edit_file;
+pub mod read_file;
+mod retry;
+pub mod search_files;
+pub mod write_file;

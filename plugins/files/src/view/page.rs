@@ -1,0 +1,185 @@
+//! A page of a text file.
+
+use dsh_sdk::{Reply, json};
+
+use crate::text::{Encoding, Lines, escape_within, needs_escape};
+use crate::wording::{REPLY_BYTES, count, with_notes};
+
+/// Decoded text from the start of a line. It reaches the end of the file or well past what a reply
+/// holds, so a page never meets a line or a character that the window has cut.
+pub struct Window<'a> {
+    pub text: &'a [u8],
+    /// The first line's offset: from 0, or negative if only its distance from the end is known.
+    pub offset: i64,
+    pub reaches_end: bool,
+    pub total_lines: Option<usize>,
+}
+
+impl<'a> Window<'a> {
+    /// The window at `offset` of a text that is here in full.
+    pub fn of_whole(text: &'a [u8], offset: i64) -> Self {
+        let lines = Lines::new(text);
+        let offset = if offset < 0 { (lines.count() as i64 + offset).max(0) } else { offset };
+        let start = lines.start(usize::try_from(offset).unwrap_or(usize::MAX));
+        Self { text: &text[start..], offset, reaches_end: true, total_lines: Some(lines.count()) }
+    }
+
+    /// Shows up to `length` lines of a file of `size` bytes.
+    pub fn reply(&self, length: usize, encoding: Encoding, size: u64) -> Reply {
+        let page = Page::fill(self.text, length);
+        let next_offset = self.next_offset(&page);
+        let mut notes = Vec::new();
+        if encoding.is_utf16() {
+            notes.push(format!("Encoding: {}.", encoding.name()));
+        }
+        if needs_escape(&self.text[..page.shown_bytes]) {
+            notes.push("Bytes that are not valid text are shown as \\xNN.".to_owned());
+        }
+        notes.extend(self.extent(&page, next_offset.is_some()));
+        notes.extend(next_offset.map(|next| format!("Continue with offset={next}.")));
+        Reply::new(
+            with_notes(&page.content, &notes),
+            json!({
+                "kind": "text",
+                "content": page.content,
+                "size": size,
+                "encoding": encoding.name(),
+                "offset": self.offset,
+                "lines": page.lines,
+                "total_lines": self.total_lines,
+                "next_offset": next_offset,
+                "line_cut": page.is_cut(),
+                "note": (!notes.is_empty()).then(|| notes.join(" ")),
+            }),
+        )
+    }
+
+    fn next_offset(&self, page: &Page) -> Option<i64> {
+        let next = self.offset + page.lines as i64;
+        let more = page.spanned_bytes < self.text.len() || !self.reaches_end;
+        // Counting from the end, 0 is the end and not the first line.
+        (more && next != 0).then_some(next)
+    }
+
+    /// Says which part of the file the page is, unless it simply runs to the end.
+    fn extent(&self, page: &Page, has_more: bool) -> Option<String> {
+        if page.lines == 0 {
+            return Some(match self.total_lines {
+                Some(0) => "The file is empty.".to_owned(),
+                Some(total) => format!("The offset is past the end: the file has {}.", count(total, "line")),
+                None => "The offset is past the end. A negative offset reads the last lines.".to_owned(),
+            });
+        }
+        let (first, last) = (self.offset, self.offset + page.lines as i64 - 1);
+        let (first, last, of) = match (first < 0, self.total_lines) {
+            (true, _) => (-first, -last, " from the end".to_owned()),
+            (false, Some(total)) => (first + 1, last + 1, format!(" of {total}")),
+            (false, None) => (first + 1, last + 1, String::new()),
+        };
+        if page.is_cut() {
+            let shown = page.shown_bytes;
+            return Some(format!(
+                "Line {first}{of} is cut after {shown} bytes; a command such as cut -b shows the rest."
+            ));
+        }
+        has_more.then(|| format!("Lines {first}-{last}{of}."))
+    }
+}
+
+#[derive(Default)]
+struct Page {
+    content: String,
+    lines: usize,
+    /// How much of the window `content` stands for.
+    shown_bytes: usize,
+    /// The same, with the rest of a cut line.
+    spanned_bytes: usize,
+}
+
+impl Page {
+    /// Takes whole lines while they fit. Only a line too long for a page of its own is cut.
+    fn fill(text: &[u8], length: usize) -> Self {
+        let mut page = Self::default();
+        for line in text.split_inclusive(|&byte| byte == b'\n').take(length) {
+            let (shown, taken) = escape_within(line, REPLY_BYTES - page.content.len());
+            if taken < line.len() && page.lines > 0 {
+                break;
+            }
+            page.content += &shown;
+            page.lines += 1;
+            page.shown_bytes += taken;
+            page.spanned_bytes += line.len();
+            if page.is_cut() {
+                break;
+            }
+        }
+        page
+    }
+
+    fn is_cut(&self) -> bool {
+        self.shown_bytes < self.spanned_bytes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use dsh_sdk::{Value, serde_json};
+
+    use super::*;
+    use crate::text::Document;
+
+    fn read(file: &[u8], offset: i64, length: usize) -> Reply {
+        Window::of_whole(&Document::decode(file).text, offset).reply(length, Encoding::detect(file), 0)
+    }
+
+    #[test]
+    fn shows_the_lines_asked_for() {
+        let cases: &[(&[u8], i64, usize, &str)] = &[
+            (b" a\r\n\nb ", 0, 9, " a\r\n\nb "),
+            (b"a\nb\n", 0, 2, "a\nb\n"),
+            (b"a\nb\nc\n", 1, 1, "b\n[Lines 2-2 of 3. Continue with offset=2.]"),
+            (b"a\nb\nc\n", -2, 9, "b\nc\n"),
+            (b"a\nb\nc", -1, 9, "c"),
+            (b"a\nb\n", i64::MIN, 1, "a\n[Lines 1-1 of 2. Continue with offset=1.]"),
+            (b"a\nb\n", 2, 9, "[The offset is past the end: the file has 2 lines.]"),
+            (b"a\n", i64::MAX, 9, "[The offset is past the end: the file has 1 line.]"),
+            (b"", 0, 9, "[The file is empty.]"),
+            (b"\xEF\xBB\xBFa\n", 0, 9, "a\n"),
+            (b"\xFF\xFE\x0A\x4E\n\0b\0", 0, 9, "上\nb\n[Encoding: UTF-16LE.]"),
+            (b"\xFE\xFF\0a\0\n\0b", 1, 9, "b\n[Encoding: UTF-16BE.]"),
+            (b"# \xA3\n", 0, 9, "# \\xA3\n[Bytes that are not valid text are shown as \\xNN.]"),
+        ];
+        for &(file, offset, length, expected) in cases {
+            assert_eq!(read(file, offset, length).text, expected);
+        }
+    }
+
+    #[test]
+    fn counts_from_the_end_of_a_large_file() {
+        let window = Window { text: b"a\nb\nc\n", offset: -3, reaches_end: true, total_lines: None };
+        let text = window.reply(2, Encoding::Utf8, 0).text;
+        assert_eq!(text, "a\nb\n[Lines 3-2 from the end. Continue with offset=-1.]");
+    }
+
+    #[test]
+    fn cuts_an_enormous_line_between_characters() {
+        let text = read(format!("a{}\nb\n", "é".repeat(20_000)).as_bytes(), 0, 9).text;
+        assert!(text.contains("é\n[Line 1 of 2 is cut after 29999 bytes"));
+        assert!(text.ends_with("Continue with offset=1.]"));
+    }
+
+    #[test]
+    fn pages_add_up_to_the_file() {
+        let file: String = (0..900).map(|number| format!("{}\n", "é".repeat(number % 97))).collect();
+        let (mut joined, mut next) = (String::new(), Some(0));
+        while let Some(offset) = next {
+            let page: Value =
+                serde_json::from_str(&read(file.as_bytes(), offset, 1000).json.unwrap()).unwrap();
+            let content = page["content"].as_str().unwrap();
+            assert!(content.len() <= REPLY_BYTES);
+            joined += content;
+            next = page["next_offset"].as_i64();
+        }
+        assert_eq!(joined, file);
+    }
+}
