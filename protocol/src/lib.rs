@@ -1,1 +1,44 @@
+//! The sandbox protocol, spoken from server to keeper and from keeper to helper.
+//!
+//! Each call has a byte stream of its own: a Unix connection to the keeper, or a [`mux`] channel to
+//! the helper. It carries one [`Request`] and one [`Answer`] as [`message`]s. A streaming call then
+//! goes on, on the same stream. Closing the stream abandons the call.
+//!
+//! The protocol only grows: add requests, and fields that have a default. Never rename or remove.
 
+pub mod archive;
+mod call;
+mod fault;
+pub mod files;
+pub mod message;
+pub mod mux;
+pub mod process;
+pub mod sandbox;
+
+pub use call::{Answer, Call, Request};
+pub use fault::{Fault, FaultKind};
+
+/// Raised with every addition, so that two builds can tell which is newer.
+pub const REVISION: u32 = 1;
+
+/// Where the helper's volume is mounted. It holds the helper, task logs, sessions and the journal.
+pub const STATE_DIR: &str = "/.dsh";
+
+/// The helper's path in the sandbox.
+pub const HELPER_PATH: &str = "/.dsh/dsh-helper";
+
+/// The home folder of the project's user.
+pub const HOME_DIR: &str = "/home/agent";
+
+/// Where the workspace is mounted.
+pub const WORKSPACE_DIR: &str = "/workspace";
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        cases: 96,
+        ..Default::default()
+    }
+}

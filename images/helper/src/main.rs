@@ -1,1 +1,64 @@
-fn main() {}
+//! The program that dsh keeps resident in each container. It needs nothing from the image.
+//!
+//! | Role | Runs as | Job |
+//! |---|---|---|
+//! | `init UID:GID` | PID 1 | Restarts the daemon |
+//! | `daemon UID:GID` | its child | Answers the sandbox protocol |
+//! | `supervise UID:GID …` | one per task | Keeps the task's processes findable |
+//! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
+
+#[cfg(not(target_os = "linux"))]
+compile_error!("the helper runs in Linux containers; build it for a Linux target");
+
+mod attach;
+mod daemon;
+mod files;
+mod init;
+mod ports;
+mod sessions;
+mod tasks;
+mod user;
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{env, io};
+
+use user::User;
+
+fn main() -> ExitCode {
+    // Started through /proc/self/exe, it would show as "exe".
+    let _ = rustix::thread::set_name(c"dsh-helper");
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let result = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["init", user] => user.parse().and_then(init::run),
+        ["daemon", user] => user.parse().and_then(|user| daemon::run(user, None)),
+        ["daemon", user, fate] => user.parse().and_then(|user| daemon::run(user, Some(fate))),
+        ["supervise", user, shell] => user.parse().and_then(|user| tasks::supervise(user, shell)),
+        ["attach"] => attach::hand_over(),
+        _ => Err(io::Error::other("this program is dsh's own and has no commands for people")),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("dsh-helper: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// This program in another role. It works even if the file has been deleted.
+fn myself(role: &str, user: User) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("dsh-helper").arg(role).arg(user.to_string());
+    command
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn epoch_ms(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}

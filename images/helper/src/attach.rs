@@ -1,0 +1,70 @@
+//! Gets the keeper's exec stream to the daemon. Passing the descriptors spares every byte a relay.
+
+use std::io::{self, IoSlice, IoSliceMut, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+    SendFlags,
+};
+use tokio::io::Interest;
+
+/// How long the daemon may take to come up, which includes recovering an interrupted commit.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// An abstract socket needs no disk and cannot be deleted.
+fn address() -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name("dsh-helper")
+}
+
+/// Sends stdin and stdout to the daemon, and stays until it has done with them.
+pub fn hand_over() -> io::Result<()> {
+    let started = Instant::now();
+    let mut daemon = loop {
+        match UnixStream::connect_addr(&address()?) {
+            Ok(daemon) => break daemon,
+            Err(error) if started.elapsed() > PATIENCE => return Err(error),
+            Err(_) => std::thread::sleep(Duration::from_millis(2)),
+        }
+    };
+    let (stdin, stdout) = (io::stdin(), io::stdout());
+    let descriptors = [stdin.as_fd(), stdout.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(&daemon, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    daemon.read(&mut [0]).map(drop)
+}
+
+pub fn listen() -> io::Result<tokio::net::UnixListener> {
+    let listener = UnixListener::bind_addr(&address()?)?;
+    listener.set_nonblocking(true)?;
+    listener.try_into()
+}
+
+/// Takes the two descriptors from a process of the daemon's own user.
+pub async fn receive(attacher: &tokio::net::UnixStream) -> io::Result<[OwnedFd; 2]> {
+    if attacher.peer_cred()?.uid() != rustix::process::getuid().as_raw() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let take = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        rustix::net::recvmsg(
+            attacher,
+            &mut [IoSliceMut::new(&mut [0])],
+            &mut control,
+            RecvFlags::CMSG_CLOEXEC,
+        )?;
+        let descriptors: Vec<OwnedFd> = match control.drain().next() {
+            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
+            _ => Vec::new(),
+        };
+        descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData.into())
+    };
+    attacher.async_io(Interest::READABLE, take).await
+}

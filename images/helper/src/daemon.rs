@@ -1,0 +1,189 @@
+//! Answers the sandbox protocol. One thread does the waiting; file work goes to others.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use dsh_protocol::mux::{self, Channel};
+use dsh_protocol::sandbox::{Event, Greeting};
+use dsh_protocol::{Answer, Call, Fault, REVISION, Request, STATE_DIR, message};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+use crate::files::Files;
+use crate::ports::Ports;
+use crate::tasks::Tasks;
+use crate::user::User;
+use crate::{attach, files};
+
+/// The version of what is stored under [`STATE_DIR`].
+const FORMAT: u32 = 1;
+
+/// How often listeners and the process count are checked while anything runs.
+const PATROL_INTERVAL: Duration = Duration::from_millis(250);
+
+struct Daemon {
+    tasks: Arc<Tasks>,
+    files: Arc<Files>,
+    ports: Ports,
+}
+
+/// `fate` says what became of the previous daemon, if the container has outlived one.
+pub fn run(user: User, fate: Option<&str>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .on_thread_start(move || {
+            if user.assume_on_this_thread().is_err() {
+                // Going on would do the user's file operations as root.
+                std::process::abort();
+            }
+        })
+        // A thread that stays can still work when the container has no processes left to give.
+        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+        .max_blocking_threads(16)
+        .build()?;
+    runtime.block_on(async {
+        let daemon = Daemon::open(user, fate).await;
+        let listener = attach::listen()?;
+        loop {
+            match listener.accept().await {
+                Ok((attacher, _)) => drop(tokio::spawn(serve(daemon.clone(), attacher))),
+                // Out of descriptors, most likely; that passes.
+                Err(_) => tokio::time::sleep(PATROL_INTERVAL).await,
+            }
+        }
+    })
+}
+
+async fn serve(daemon: Result<Arc<Daemon>, Fault>, mut attacher: tokio::net::UnixStream) -> io::Result<()> {
+    let [input, output] = attach::receive(&attacher).await?;
+    let (input, output) = (pipe::Receiver::from_owned_fd(input)?, pipe::Sender::from_owned_fd(output)?);
+    let accept = |channel| drop(tokio::spawn(handle(daemon.clone(), channel)));
+    tokio::select! {
+        error = mux::serve(input, output, accept) => Err(error),
+        _ = attacher.read_u8() => Ok(()),
+    }
+}
+
+async fn handle(daemon: Result<Arc<Daemon>, Fault>, mut channel: Channel) -> io::Result<()> {
+    let request = message::decode(&message::read_raw(&mut channel).await?).map_err(|_| {
+        Fault::unsupported("The project's helper is older than this dsh. Stop the project to update it.")
+    });
+    match daemon.and_then(|daemon| Ok((daemon, request?))) {
+        Ok((daemon, request)) => daemon.dispatch(request, channel).await,
+        Err(fault) => message::write(&mut channel, &Err::<(), _>(fault)).await,
+    }
+}
+
+/// Does the work and sends its answer. Work that is waiting is dropped if the caller leaves.
+async fn answer<C: Call, F: Future<Output = Answer<C>>>(
+    mut channel: Channel,
+    call: C,
+    work: impl FnOnce(C) -> F,
+) -> io::Result<()> {
+    let answer = tokio::select! {
+        biased;
+        answer = work(call) => message::encode(&answer),
+        () = message::closed(&mut channel) => return Ok(()),
+    };
+    tokio::io::AsyncWriteExt::write_all(&mut channel, &answer?).await
+}
+
+impl Daemon {
+    async fn open(user: User, fate: Option<&str>) -> Result<Arc<Self>, Fault> {
+        let state = Path::new(STATE_DIR);
+        check_format(&state.join("format"))?;
+        let name = user.settle_in();
+        let daemon = Arc::new(Self {
+            files: Files::open(state.join("journal"), user).await,
+            tasks: Tasks::open(state, user, name, fate),
+            ports: Ports::default(),
+        });
+        tokio::spawn(daemon.clone().patrol());
+        Ok(daemon)
+    }
+
+    /// Looks for what no event reports. An idle sandbox costs no CPU.
+    async fn patrol(self: Arc<Self>) {
+        loop {
+            let busy = self.tasks.is_busy();
+            tokio::select! {
+                () = tokio::time::sleep(PATROL_INTERVAL), if busy => {}
+                // The pause lets the reply to a task that just ended go first.
+                () = self.tasks.stirred() => tokio::time::sleep(Duration::from_millis(1)).await,
+            }
+            self.tasks.relieve_pressure().await;
+            self.ports.scan();
+        }
+    }
+
+    async fn dispatch(&self, request: Request, channel: Channel) -> io::Result<()> {
+        let Self { tasks, files, ports } = self;
+        let sessions = &tasks.sessions;
+        match request {
+            Request::Hello(call) => {
+                answer(channel, call, async |_| Ok(Greeting { revision: REVISION, busy: tasks.is_busy() }))
+                    .await
+            }
+            Request::Watch(_) => self.watch(channel).await,
+            Request::Listeners(call) => answer(channel, call, async |_| Ok(ports.scan())).await,
+            Request::Connect(call) => ports.connect(call.port, channel).await,
+            Request::EndTasks(call) => answer(channel, call, |call| tasks.end_all(call.reason)).await,
+
+            Request::Start(call) => answer(channel, call, |call| tasks.start(call)).await,
+            Request::Run(call) => tasks.run(call, channel).await,
+            Request::Wait(call) => answer(channel, call, |call| tasks.wait(call)).await,
+            Request::ReadOutput(call) => answer(channel, call, async |call| tasks.read(&call)).await,
+            Request::Write(call) => answer(channel, call, |call| tasks.write(call)).await,
+            Request::Kill(call) => answer(channel, call, |call| tasks.kill(call.id)).await,
+            Request::Running(call) => answer(channel, call, async |_| Ok(tasks.running())).await,
+            Request::Sessions(call) => answer(channel, call, async |_| Ok(sessions.list())).await,
+            Request::GetSession(call) => {
+                answer(channel, call, async |call| sessions.get(tasks.vouch(&call.id))).await
+            }
+            Request::DestroySession(call) => {
+                answer(channel, call, async |call| sessions.destroy(tasks.vouch(&call.id))).await
+            }
+
+            Request::Stat(call) => answer(channel, call, |call| files.reading(call, files::stat)).await,
+            Request::Read(call) => answer(channel, call, |call| files.reading(call, files::read)).await,
+            Request::SeekLine(call) => {
+                answer(channel, call, |call| files::as_user(call, files::seek_line)).await
+            }
+            Request::List(call) => answer(channel, call, |call| files::as_user(call, files::list)).await,
+            Request::Search(call) => answer(channel, call, |call| files::as_user(call, files::search)).await,
+            Request::Commit(call) => answer(channel, call, |call| files.commit(call)).await,
+            Request::Pack(call) => files::pack(call, channel).await,
+            Request::Unpack(call) => files::unpack(call, channel).await,
+        }
+    }
+
+    async fn watch(&self, mut channel: Channel) -> io::Result<()> {
+        let (mut listeners, mut endings) = (self.ports.subscribe(), self.tasks.subscribe());
+        listeners.mark_changed();
+        message::write(&mut channel, &Ok::<(), Fault>(())).await?;
+        loop {
+            let event = tokio::select! {
+                _ = listeners.changed() => Event::Listeners(listeners.borrow_and_update().clone()),
+                _ = endings.changed() => Event::TasksEnded,
+                () = message::closed(&mut channel) => return Ok(()),
+            };
+            message::write(&mut channel, &event).await?;
+        }
+    }
+}
+
+fn check_format(path: &Path) -> Result<(), Fault> {
+    match fs::read_to_string(path).ok().and_then(|text| text.trim().parse::<u32>().ok()) {
+        Some(found) if found > FORMAT => Err(Fault::unsupported(format!(
+            "This project's tasks and sessions were stored by a newer dsh (format {found}; this one reads {FORMAT}). Upgrade dsh."
+        ))),
+        Some(_) => Ok(()),
+        None => {
+            // On a full disk commands must still run, or nothing could free it.
+            let _ = fs::write(path, format!("{FORMAT}\n"));
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,347 @@
+//! Makes several file changes all or nothing, even if the helper is killed among them.
+//!
+//! The steps are written to one file, whose name is the commit's phase:
+//!
+//! | Name | Meanwhile | Recovery |
+//! |---|---|---|
+//! | `staging` | new content is written beside its target | remove it |
+//! | `applying` | targets change, and the old content is kept | put the old content back |
+//! | `done` | the old content is removed | finish that |
+
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use dsh_protocol::Fault;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
+
+const STAGING: &str = "staging";
+const APPLYING: &str = "applying";
+const DONE: &str = "done";
+
+#[derive(Clone)]
+pub struct Journal {
+    folder: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Method {
+    MakeFolder,
+    Create,
+    /// By rename.
+    Replace,
+    /// In place, with a copy of the old content in the journal's folder.
+    Overwrite,
+    Append,
+    Delete,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Step<'a> {
+    method: Method,
+    path: PathBuf,
+    old: Option<Old>,
+    #[serde(skip)]
+    mode: Option<u32>,
+    #[serde(skip)]
+    data: &'a [u8],
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Old {
+    size: u64,
+    mode: u32,
+    owner: (u32, u32),
+    #[serde(skip)]
+    modified: Option<SystemTime>,
+}
+
+/// A step with the places for its new and old content.
+struct Placed<'a> {
+    step: &'a Step<'a>,
+    staged: PathBuf,
+    backup: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record<Steps> {
+    /// Keeps the names of scratch files apart from those of a project that shares the folder.
+    tag: String,
+    steps: Steps,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(
+        method: Method,
+        path: PathBuf,
+        old: Option<&Metadata>,
+        mode: Option<u32>,
+        data: &'a [u8],
+    ) -> Self {
+        let describe = |old: &Metadata| Old {
+            size: old.len(),
+            mode: old.mode() & 0o7777,
+            owner: (old.uid(), old.gid()),
+            modified: old.modified().ok(),
+        };
+        Self { method, path, old: old.map(describe), mode, data }
+    }
+}
+
+impl Journal {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
+    pub fn run(&self, steps: &[Step<'_>]) -> Result<(), Fault> {
+        let result = self.attempt(steps, &mut || Ok(()));
+        match (result, self.recover()) {
+            (Err(fault), Err(stuck)) => {
+                Err(Fault::failed(format!("{fault} Undoing the rest failed too: {stuck}")))
+            }
+            (result, _) => result,
+        }
+    }
+
+    /// Goes as far as `done`. `checkpoint` is called between any two effects, for tests to stop at.
+    fn attempt(
+        &self,
+        steps: &[Step<'_>],
+        checkpoint: &mut dyn FnMut() -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let record = Record { tag: format!("{:x}", since_epoch.as_nanos()), steps };
+        let own = |error| Fault::io("Cannot write the sandbox's journal", &error);
+        let json = serde_json::to_vec(&record).map_err(io::Error::from).map_err(own)?;
+        fs::write(self.folder.join(STAGING), json).map_err(own)?;
+        let placed = self.place(&record.tag, steps);
+        for (work, from, to) in
+            [(Placed::stage as fn(&_) -> _, STAGING, APPLYING), (Placed::apply, APPLYING, DONE)]
+        {
+            for each in &placed {
+                checkpoint()?;
+                work(each).map_err(|error| each.fault(&error))?;
+            }
+            checkpoint()?;
+            self.advance(from, to).map_err(own)?;
+        }
+        checkpoint()
+    }
+
+    /// Brings the last commit, however far it got, to all or nothing, and clears the journal.
+    pub fn recover(&self) -> Result<(), Fault> {
+        let stored = |phase| Some((phase, fs::read(self.folder.join(phase)).ok()?));
+        let Some((mut phase, json)) = [DONE, APPLYING, STAGING].into_iter().find_map(stored) else {
+            return Ok(());
+        };
+        // A record that is cut short was never acted on.
+        let record =
+            serde_json::from_slice(&json).unwrap_or(Record { tag: String::new(), steps: Vec::new() });
+        let mut placed = self.place(&record.tag, &record.steps);
+        let mut result = Ok(());
+        if phase == APPLYING {
+            // What cannot be put back keeps its backup.
+            placed.retain(|each| {
+                let undone = each.undo().map_err(|error| each.fault(&error).message);
+                let kept =
+                    |why| Fault::failed(format!("{why} The old content is in {}.", each.backup.display()));
+                undone.map_err(|why| result = Err(kept(why))).is_ok()
+            });
+            phase = if self.advance(APPLYING, STAGING).is_ok() { STAGING } else { APPLYING };
+        }
+        placed.iter().rev().for_each(|each| each.tidy(phase == DONE));
+        let _ = fs::remove_file(self.folder.join(phase));
+        result
+    }
+
+    fn advance(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.folder.join(from), self.folder.join(to))
+    }
+
+    fn place<'a>(&self, tag: &str, steps: &'a [Step<'a>]) -> Vec<Placed<'a>> {
+        let place = |(index, step): (usize, &'a Step<'a>)| {
+            let name = |suffix| format!(".dsh-{tag}-{index}.{suffix}");
+            let backup = match step.method {
+                Method::Overwrite => self.folder.join(name("old")),
+                _ => step.path.with_file_name(name("old")),
+            };
+            Placed { step, staged: step.path.with_file_name(name("new")), backup }
+        };
+        steps.iter().enumerate().map(place).collect()
+    }
+}
+
+impl Placed<'_> {
+    fn fault(&self, error: &io::Error) -> Fault {
+        match error.kind() {
+            io::ErrorKind::AlreadyExists => {
+                Fault::conflict(format!("{} already exists.", self.step.path.display()))
+            }
+            _ => Fault::io(self.step.path.display(), error),
+        }
+    }
+
+    fn stage(&self) -> io::Result<()> {
+        let Step { method, path, old, mode, .. } = self.step;
+        match method {
+            Method::MakeFolder => fs::create_dir_all(path),
+            Method::Create | Method::Replace => {
+                let private_at_first = if old.is_some() { 0o600 } else { 0o666 };
+                let file = OpenOptions::new()
+                    .write(true)
+                    .create_new(true)
+                    .mode(private_at_first)
+                    .open(&self.staged)?;
+                if let Some(Old { owner: (uid, gid), .. }) = old {
+                    fchown(&file, Some(*uid), Some(*gid))?;
+                }
+                self.fill(file, mode.or(old.map(|old| old.mode)))
+            }
+            Method::Overwrite => io::copy(&mut File::open(path)?, &mut File::create(&self.backup)?).map(drop),
+            Method::Append | Method::Delete => Ok(()),
+        }
+    }
+
+    fn apply(&self) -> io::Result<()> {
+        let Step { method, path, mode, data, .. } = self.step;
+        match method {
+            Method::MakeFolder => Ok(()),
+            Method::Create => match renameat_with(CWD, &self.staged, CWD, path, RenameFlags::NOREPLACE) {
+                Err(Errno::INVAL | Errno::NOSYS) => fs::rename(&self.staged, path),
+                renamed => Ok(renamed?),
+            },
+            Method::Replace => {
+                // With a link the path never stops existing, but not every filesystem has links.
+                fs::hard_link(path, &self.backup).or_else(|_| fs::rename(path, &self.backup))?;
+                fs::rename(&self.staged, path)
+            }
+            Method::Overwrite => {
+                // Cut after writing, so that a full disk still has the room to undo it.
+                let file = OpenOptions::new().write(true).open(path)?;
+                (&file).write_all(data)?;
+                file.set_len(data.len() as u64)?;
+                self.finish(&file, *mode)
+            }
+            Method::Append => self.fill(OpenOptions::new().append(true).open(path)?, *mode),
+            Method::Delete => fs::rename(path, &self.backup),
+        }
+    }
+
+    fn fill(&self, mut file: File, mode: Option<u32>) -> io::Result<()> {
+        file.write_all(self.step.data)?;
+        self.finish(&file, mode)
+    }
+
+    fn finish(&self, file: &File, mode: Option<u32>) -> io::Result<()> {
+        if let Some(mode) = mode {
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
+        // The kernel's clock ticks slower than commits come, and a version must never repeat.
+        if let Some(before) = self.step.old.and_then(|old| old.modified)
+            && file.metadata()?.modified()? <= before
+        {
+            let _ = file.set_modified(before + Duration::from_micros(1));
+        }
+        Ok(())
+    }
+
+    /// Right whether or not the step was applied, and however often it is repeated.
+    fn undo(&self) -> io::Result<()> {
+        let Step { method, path, old, .. } = self.step;
+        let undone = match (method, old) {
+            (Method::Create, _) if !self.staged.exists() => fs::remove_file(path),
+            (Method::Replace | Method::Delete, _) => fs::rename(&self.backup, path),
+            (Method::Overwrite | Method::Append, Some(old)) => restore(path, &self.backup, old),
+            _ => Ok(()),
+        };
+        undone.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+
+    fn tidy(&self, committed: bool) {
+        let _ = fs::remove_file(&self.staged);
+        let _ = fs::remove_file(&self.backup);
+        if self.step.method == Method::MakeFolder && !committed {
+            let _ = fs::remove_dir(&self.step.path);
+        }
+    }
+}
+
+/// Undoes a change in place. An append has no backup: cutting it off is enough.
+fn restore(path: &Path, backup: &Path, old: &Old) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).open(path)?;
+    if let Ok(mut backup) = File::open(backup) {
+        io::copy(&mut backup, &mut file)?;
+    }
+    if file.metadata()?.len() > old.size {
+        file.set_len(old.size)?;
+    }
+    let _ = file.set_permissions(Permissions::from_mode(old.mode));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    fn tree(root: &Path) -> BTreeMap<PathBuf, String> {
+        let entries = ignore::WalkBuilder::new(root).standard_filters(false).build().skip(1);
+        let paths = entries.map(|entry| entry.unwrap().into_path());
+        paths
+            .map(|path| {
+                (path.strip_prefix(root).unwrap().into(), fs::read_to_string(&path).unwrap_or_default())
+            })
+            .collect()
+    }
+
+    /// Stops a commit of every kind of step at each point in turn, as a kill would.
+    #[test]
+    fn recovery_leaves_the_old_files_or_the_new_ones() {
+        let new = [
+            ("appended", "old+"),
+            ("folder", ""),
+            ("folder/created", "+"),
+            ("overwritten", "+"),
+            ("replaced", "+"),
+        ];
+        let new: BTreeMap<PathBuf, String> = new.map(|(name, text)| (name.into(), text.into())).into();
+        let mut outcomes = Vec::new();
+        for stop_at in 0.. {
+            let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+            let steps = [
+                (Method::Replace, "replaced"),
+                (Method::MakeFolder, "folder"),
+                (Method::Create, "folder/created"),
+                (Method::Overwrite, "overwritten"),
+                (Method::Delete, "deleted"),
+                (Method::Append, "appended"),
+            ]
+            .map(|(method, name)| {
+                let path = root.path().join(name);
+                if !name.starts_with("folder") {
+                    fs::write(&path, "old").unwrap();
+                }
+                Step::new(method, path.clone(), path.metadata().ok().as_ref(), None, b"+")
+            });
+            let (old, journal, mut passed) = (tree(root.path()), Journal::new(state.path().into()), 0..);
+            let mut checkpoint =
+                || if passed.next() == Some(stop_at) { Err(Fault::failed("killed")) } else { Ok(()) };
+            let finished = journal.attempt(&steps, &mut checkpoint).is_ok();
+
+            journal.recover().unwrap();
+            let recovered = tree(root.path());
+            assert!(recovered == old || recovered == new, "stopped at {stop_at}: {recovered:?}");
+            assert_eq!(tree(state.path()), BTreeMap::new());
+            outcomes.push(recovered == new);
+            if finished {
+                break;
+            }
+        }
+        assert_eq!(outcomes, [[false; 14].as_slice(), &[true; 2]].concat());
+    }
+}

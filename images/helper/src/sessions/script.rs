@@ -1,0 +1,139 @@
+//! The shell source that surrounds a command. The command itself is never part of it: it is a file
+//! of its own, which the shell sources.
+//!
+//! The driver lists the shell's variables, waits for the prelude, which restores a session, runs
+//! the command, and dumps the state. The dump is fields ended by NUL: the first list of variables;
+//! then, after an empty field, the directory, variables, functions and aliases.
+
+use std::os::fd::RawFd;
+
+use super::State;
+
+pub const DRIVER_FD: RawFd = 60;
+pub const PRELUDE_FD: RawFd = 61;
+pub const DUMP_FD: RawFd = 62;
+pub const COMMAND_FD: RawFd = 63;
+
+/// The prefix of the driver's own variables.
+pub const PRIVATE: &str = "__dsh_";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Dialect {
+    Bash,
+    /// Such shells cannot print their functions, so sessions do not keep those.
+    Posix,
+}
+
+impl Dialect {
+    /// Reaches a built-in command even if a function has taken its name.
+    fn builtin(self) -> &'static str {
+        match self {
+            Self::Bash => "builtin",
+            Self::Posix => "command",
+        }
+    }
+}
+
+/// One line, so that it is parsed before the command can define an alias.
+pub fn driver(dialect: Dialect) -> String {
+    let b = dialect.builtin();
+    let (setup, source, variables, functions, traps) = match dialect {
+        Dialect::Bash => (
+            "BASH_ARGV0=bash; shopt -s expand_aliases",
+            "builtin .",
+            "builtin declare -p",
+            "builtin declare -f",
+            "builtin trap - DEBUG",
+        ),
+        // `command .` would keep a syntax error or `set -e` from ending the script.
+        Dialect::Posix => (":", ".", "set; command export -p", ":", ":"),
+    };
+    let to_dump = format!(">>/dev/fd/{DUMP_FD} 2>/dev/null");
+    let end = format!("{b} printf \"\\000\"");
+    let dump = format!(
+        "unset -f {b}; {b} set +eux; {traps}; {end}; {b} pwd; {end}; {variables}; {end}; {functions}; {end}; {b} alias; {end}; {PRIVATE}saved=1"
+    );
+    // The trap covers `exit`, and the last step covers a command that sets a trap of its own.
+    format!(
+        "{setup}; {{ {variables}; {end}; }} {to_dump}; \
+         trap '{{ case ${{{PRIVATE}saved-}} in \"\") {dump};; esac; }} {to_dump}' EXIT; \
+         . /dev/fd/{PRELUDE_FD}; {source} /dev/fd/{COMMAND_FD}; \
+         {{ {PRIVATE}status=$?; {dump}; }} {to_dump}; {b} exit ${PRIVATE}status\n"
+    )
+}
+
+/// Restores `state`. If its directory is gone, the command does not run: somewhere else it could
+/// do harm. The session moves to a directory that exists, so the next command does.
+pub fn prelude(dialect: Dialect, state: &State, working_directory: &str) -> Vec<u8> {
+    let b = dialect.builtin();
+    let mut script = Vec::new();
+    let mut line = |parts: &[&[u8]]| script.extend(parts.concat().iter().chain(b"\n"));
+
+    for name in state.unset.iter().chain(state.variables.keys()) {
+        line(&[b"unset -v ", name.as_bytes()]);
+    }
+    for (name, variable) in &state.variables {
+        match (dialect, &variable.declaration, &variable.value) {
+            (Dialect::Bash, Some(declaration), _) => line(&[declaration]),
+            (_, _, Some(value)) => {
+                line(&[
+                    if variable.exported { b"export " } else { b"" },
+                    name.as_bytes(),
+                    b"=",
+                    &quote(value),
+                ]);
+            }
+            _ => {}
+        }
+    }
+    if dialect == Dialect::Bash {
+        // A function that uses extended globs parses only while they are on.
+        line(&[b"SECONDS=0; shopt -s extglob\n", &state.functions, b"\nbuiltin shopt -u extglob"]);
+    }
+
+    let home = quote(working_directory.as_bytes());
+    let cd = format!("{b} cd ");
+    let enter_home = [
+        cd.as_bytes(),
+        &home,
+        b" 2>/dev/null || { command -p mkdir -p ",
+        &home,
+        b" && ",
+        cd.as_bytes(),
+        &home,
+        b"; }",
+    ]
+    .concat();
+    let wanted = state.directory.as_ref().map_or(working_directory.as_bytes(), |directory| directory);
+    let enter = if state.directory.is_some() {
+        &[cd.as_bytes(), &quote(wanted), b" 2>/dev/null"].concat()
+    } else {
+        &enter_home
+    };
+    line(&[
+        enter,
+        format!(" || {{ {PRIVATE}lost=1; ").as_bytes(),
+        &enter_home,
+        format!(" || {cd}; }}").as_bytes(),
+    ]);
+    match &state.previous_directory {
+        Some(previous) => line(&[b"OLDPWD=", &quote(previous)]),
+        None => line(&[b"OLDPWD=$PWD"]),
+    }
+
+    // On one line with the check, which is thereby parsed before they apply.
+    let aliases = state.aliases.iter().map(|alias| [b.as_bytes(), b" alias ", &quote(alias), b"; "].concat());
+    let complaint = "dsh: cannot enter %s, so the command was not run. The session is now in %s.\\n";
+    line(&[
+        &aliases.collect::<Vec<_>>().concat(),
+        format!("case ${{{PRIVATE}lost-}} in 1) {b} printf '{complaint}' ").as_bytes(),
+        &quote(wanted),
+        format!(" \"$PWD\" >&2; {b} exit 1;; esac").as_bytes(),
+    ]);
+    script
+}
+
+fn quote(text: &[u8]) -> Vec<u8> {
+    let parts: Vec<&[u8]> = text.split(|&byte| byte == b'\'').collect();
+    [b"'", &parts.join(&br"'\''"[..])[..], b"'"].concat()
+}

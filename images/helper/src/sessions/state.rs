@@ -1,0 +1,146 @@
+//! What a session keeps: how a shell differs from a fresh one. What it inherited and left alone is
+//! not stored, so a change in the project's settings reaches old sessions too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::script::{Dialect, PRIVATE};
+use super::words::{self, Statement};
+
+/// Variables that the shell maintains. Those starting with `BASH_` are among them.
+const VOLATILE: &[&str] = &[
+    "_",
+    "BASHOPTS",
+    "BASHPID",
+    "COLUMNS",
+    "DIRSTACK",
+    "EPOCHREALTIME",
+    "EPOCHSECONDS",
+    "EUID",
+    "FUNCNAME",
+    "GROUPS",
+    "HISTCMD",
+    "LINENO",
+    "LINES",
+    "OLDPWD",
+    "OPTARG",
+    "OPTIND",
+    "PIPESTATUS",
+    "PPID",
+    "PWD",
+    "RANDOM",
+    "SECONDS",
+    "SHELLOPTS",
+    "SHLVL",
+    "SRANDOM",
+    "UID",
+    "POSIXLY_CORRECT",
+];
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    /// Absent in the project's working directory.
+    pub(super) directory: Option<ByteBuf>,
+    /// For `cd -`.
+    pub(super) previous_directory: Option<ByteBuf>,
+    pub(super) variables: BTreeMap<String, Variable>,
+    pub(super) unset: BTreeSet<String>,
+    pub(super) functions: ByteBuf,
+    /// Each is `name=text`.
+    pub(super) aliases: Vec<ByteBuf>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    /// Absent for an array.
+    pub(super) value: Option<ByteBuf>,
+    pub(super) exported: bool,
+    /// The bash command that makes it, with its type.
+    pub(super) declaration: Option<ByteBuf>,
+}
+
+impl State {
+    /// Reads a dump; nothing if the shell did not finish one.
+    pub fn parse(dialect: Dialect, dump: &[u8], working_directory: &str) -> Option<Self> {
+        let fields: Vec<&[u8]> = dump.split(|&byte| byte == 0).collect();
+        let [fresh, _, .., directory, variables, functions, aliases, []] = fields[..] else { return None };
+        let (fresh, mut variables) = (read_variables(dialect, fresh), read_variables(dialect, variables));
+        let directory = directory.strip_suffix(b"\n")?;
+        let previous_directory = variables.get("OLDPWD").and_then(|variable| variable.value.clone());
+
+        let kept = |name: &str| {
+            !(VOLATILE.contains(&name) || name.starts_with("BASH_") || name.starts_with(PRIVATE))
+        };
+        let unset =
+            fresh.keys().filter(|name| kept(name) && !variables.contains_key(*name)).cloned().collect();
+        variables.retain(|name, variable| kept(name) && fresh.get(name) != Some(variable));
+        Some(Self {
+            directory: (directory != working_directory.as_bytes()).then(|| directory.to_vec().into()),
+            previous_directory,
+            variables,
+            unset,
+            functions: functions.to_vec().into(),
+            aliases: words::statements(aliases)
+                .filter_map(|mut alias| alias.words.pop())
+                .map(Into::into)
+                .collect(),
+        })
+    }
+
+    /// A trip that ends where it began is no change.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        (&self.directory, &self.variables, &self.unset, &self.functions, &self.aliases)
+            != (&other.directory, &other.variables, &other.unset, &other.functions, &other.aliases)
+    }
+
+    pub fn directory(&self) -> Option<String> {
+        self.directory.as_ref().map(|directory| String::from_utf8_lossy(directory).into_owned())
+    }
+
+    pub fn exported(&self) -> Vec<(String, String)> {
+        let entry = |(name, variable): (&String, &Variable)| {
+            Some((name.clone(), String::from_utf8_lossy(variable.value.as_ref()?).into_owned()))
+        };
+        self.variables.iter().filter(|(_, variable)| variable.exported).filter_map(entry).collect()
+    }
+}
+
+/// Reads `declare -p`, or `set` followed by `export -p`.
+fn read_variables(dialect: Dialect, listing: &[u8]) -> BTreeMap<String, Variable> {
+    let mut variables = BTreeMap::new();
+    for Statement { source, words } in words::statements(listing) {
+        let (flags, assignment): (&[u8], _) = match (dialect, &words[..]) {
+            (Dialect::Bash, [declare, flags, assignment, ..]) if declare == b"declare" => (flags, assignment),
+            (Dialect::Posix, [export, assignment]) if export == b"export" => (b"x", assignment),
+            (Dialect::Posix, [assignment]) => (b"", assignment),
+            _ => continue,
+        };
+        let mut parts = assignment.splitn(2, |&byte| byte == b'=');
+        let Some(name) = parts.next().and_then(|name| str::from_utf8(name).ok()).filter(|name| is_name(name))
+        else {
+            continue;
+        };
+        let is_array = flags.contains(&b'a') || flags.contains(&b'A');
+        let variable = Variable {
+            value: parts.next().filter(|_| !is_array).map(|value| value.to_vec().into()),
+            exported: flags.contains(&b'x'),
+            declaration: (dialect == Dialect::Bash).then(|| without_readonly(source, flags).into()),
+        };
+        variables.insert(name.to_owned(), variable);
+    }
+    variables
+}
+
+/// A read-only variable could never be corrected, so it comes back writable.
+fn without_readonly(declaration: &[u8], flags: &[u8]) -> Vec<u8> {
+    let rest = declaration.get("declare ".len() + flags.len()..).unwrap_or_default();
+    let flags: Vec<u8> = flags.iter().copied().filter(|&flag| flag != b'r').collect();
+    [b"declare ", if flags == b"-" { &b"--"[..] } else { &flags }, rest].concat()
+}
+
+fn is_name(text: &str) -> bool {
+    text.starts_with(|first: char| !first.is_ascii_digit())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}

@@ -1,0 +1,210 @@
+//! Follows one task from its start until its last process is gone.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dsh_protocol::process::{Channel, Chunk, Start, Status};
+use rustix::process::{Pid, Signal};
+use tokio::sync::mpsc;
+
+use super::shell::Shell;
+use super::stream::Stream;
+use super::task::{Sentence, Task};
+use super::{Tasks, limits, tree};
+use crate::sessions::State;
+
+const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
+const READ_SIZE: usize = 64 << 10;
+
+/// The most that a pipe can hold. Whatever comes after that was written after the shell's exit.
+const DRAIN_SIZE: usize = 1 << 20;
+
+/// As from `timeout`, and as from a shell for SIGKILL.
+const EXIT_TIMED_OUT: i32 = 124;
+const EXIT_KILLED: i32 = 137;
+
+pub struct Driver {
+    tasks: Arc<Tasks>,
+    task: Arc<Task>,
+    shell: Shell,
+    start: Start,
+    state: Arc<State>,
+    /// Gets every chunk until the task ends. The task is held back while this is full.
+    follower: Option<mpsc::Sender<Chunk>>,
+    started: Instant,
+    earlier_memory_kills: u64,
+    ended: bool,
+}
+
+impl Driver {
+    pub fn new(
+        tasks: Arc<Tasks>,
+        task: Arc<Task>,
+        shell: Shell,
+        start: Start,
+        state: Arc<State>,
+        follower: Option<mpsc::Sender<Chunk>>,
+    ) -> Self {
+        let (start, earlier_memory_kills) =
+            (Start { script: String::new(), ..start }, limits::memory_kills());
+        Self {
+            tasks,
+            task,
+            shell,
+            start,
+            state,
+            follower,
+            started: Instant::now(),
+            earlier_memory_kills,
+            ended: false,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let control = self.shell.control();
+        let deadline = tokio::time::sleep(self.start.timeout_ms.map_or(Duration::MAX, Duration::from_millis));
+        let mut deadline = std::pin::pin!(deadline);
+        let mut sentence = self.task.sentence.subscribe();
+        sentence.mark_changed();
+        let (mut reported, mut output_final) = (Vec::new(), false);
+        loop {
+            let [stdout, stderr] = &self.shell.outputs;
+            tokio::select! {
+                data = next_output(stdout, &self.follower) => self.take_output(0, data),
+                data = next_output(stderr, &self.follower) => self.take_output(1, data),
+                () = &mut deadline, if !self.ended && sentence.borrow().is_none() => {
+                    self.task.condemn(Status::TimedOut, None);
+                }
+                _ = sentence.changed() => {
+                    if sentence.borrow_and_update().is_some() {
+                        self.task.signal_group(Signal::STOP);
+                        tree::kill_below(control.supervisor).await;
+                        // It may have been stopped, and has children to collect.
+                        let _ = rustix::process::kill_process(control.supervisor, Signal::CONT);
+                        break;
+                    }
+                }
+                data = self.shell.report.read(8) => {
+                    if data.is_empty() {
+                        break;
+                    }
+                    reported.extend(data);
+                    let mut numbers = reported.as_chunks().0.iter().map(|bytes| i32::from_ne_bytes(*bytes));
+                    if let Some(shell) = numbers.next().and_then(Pid::from_raw) {
+                        let _ = control.shell.set(shell);
+                    }
+                    if let Some(exit_code) = numbers.next() {
+                        output_final = self.end(Some(exit_code), None);
+                    }
+                }
+            }
+        }
+
+        let sentence = sentence.borrow().clone();
+        if !self.ended {
+            // Unless it was condemned, something killed its supervisor, and its group is all we can find.
+            self.task.signal_group(Signal::KILL);
+            self.end(None, sentence);
+        } else if !output_final || sentence.is_some() {
+            self.drain();
+            let note = sentence.and_then(|sentence| sentence.note);
+            self.task.update(true, |info| info.note = note.or(info.note.take()));
+        }
+        self.task.retire();
+        self.tasks.on_gone(&self.task);
+        let _ = self.shell.supervisor.wait().await;
+    }
+
+    fn take_output(&mut self, index: usize, data: Vec<u8>) {
+        if data.is_empty() {
+            self.shell.outputs[index] = None;
+            return;
+        }
+        let channel = CHANNELS[index];
+        let offset = self.task.append(channel, &data);
+        if let Some(follower) = &self.follower {
+            let _ = follower.try_send(Chunk { channel, offset, data });
+        }
+    }
+
+    /// Takes the output that is waiting. Returns whether there can be no more.
+    fn drain(&mut self) -> bool {
+        for index in 0..CHANNELS.len() {
+            let Some(stream) = self.shell.outputs[index].clone() else { continue };
+            let (mut data, mut closed) = (Vec::new(), false);
+            while data.len() < DRAIN_SIZE && !closed {
+                data.reserve(4096);
+                let Ok(size) = stream.try_read(&mut data) else { break };
+                closed = size == 0;
+            }
+            if !data.is_empty() {
+                self.take_output(index, data);
+            }
+            if closed {
+                self.shell.outputs[index] = None;
+            }
+        }
+        self.shell.outputs.iter().all(Option::is_none)
+    }
+
+    /// Records how the task ended. Returns whether its output is complete.
+    fn end(&mut self, exit_code: Option<i32>, sentence: Option<Sentence>) -> bool {
+        let output_closed = self.drain();
+        let mut notes = Vec::new();
+        let (status, exit_code) = match (exit_code, sentence) {
+            (Some(0), _) => (Status::Completed, Some(0)),
+            (Some(code), _) => (Status::Failed, Some(code)),
+            (None, Some(Sentence { status, note })) => {
+                notes.extend(note);
+                (status, Some(if status == Status::TimedOut { EXIT_TIMED_OUT } else { EXIT_KILLED }))
+            }
+            (None, None) => {
+                notes.push("The task's supervisor was killed, so its outcome is unknown.".to_owned());
+                (Status::Lost, None)
+            }
+        };
+        if limits::memory_kills() > self.earlier_memory_kills {
+            notes.push(limits::memory_note());
+        }
+        if let Some(failure) = self.task.log_failure() {
+            notes.push(format!("The log could not be written ({failure}); only the newest output is kept."));
+        }
+        let new_state = self.final_state().unwrap_or_else(|note| {
+            notes.push(note);
+            None
+        });
+
+        let awaited = self.task.is_awaited() || self.follower.is_some();
+        self.task.update(output_closed, |info| {
+            (info.status, info.exit_code) = (status, exit_code);
+            info.duration_ms = self.started.elapsed().as_millis() as u64;
+            if let Some(state) = new_state {
+                info.directory = state.directory().unwrap_or_else(|| self.start.launch.directory.clone());
+                if !self.start.background {
+                    info.state_changed = true;
+                    notes.extend(self.tasks.sessions.save(&info.session, &info.command, state).err());
+                }
+            }
+            info.note = Some(notes.join(" ")).filter(|note| !note.is_empty());
+        });
+        (self.ended, self.follower) = (true, None);
+        self.tasks.on_ended(awaited);
+        output_closed
+    }
+
+    /// The shell's state at its exit, if it got to write one and that differs from the start.
+    fn final_state(&self) -> Result<Option<State>, String> {
+        let dump = self.shell.dump().ok_or("The shell's variables are too large to keep in a session.")?;
+        let state = State::parse(self.shell.dialect, &dump, &self.start.launch.directory);
+        Ok(state.filter(|state| state.differs_from(&self.state)))
+    }
+}
+
+async fn next_output(stream: &Option<Arc<Stream>>, follower: &Option<mpsc::Sender<Chunk>>) -> Vec<u8> {
+    let Some(stream) = stream else { return std::future::pending().await };
+    if let Some(follower) = follower {
+        // Room for this chunk, and for draining both channels at the end.
+        let _ = follower.reserve_many(1 + CHANNELS.len()).await;
+    }
+    stream.read(READ_SIZE).await
+}

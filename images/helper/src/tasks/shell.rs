@@ -1,0 +1,241 @@
+//! Shells that wait for their command. One is started ahead of need, since starting takes longer
+//! than most commands do.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileExt, fchown};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use command_fds::{CommandFdExt, FdMapping};
+use dsh_protocol::process::{Launch, WindowSize};
+use dsh_protocol::{Fault, HOME_DIR};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::process::Pid;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+
+use super::stream::Stream;
+use super::supervisor::REPORT_FD;
+use crate::lock;
+use crate::sessions::script::{self, COMMAND_FD, DRIVER_FD, DUMP_FD, Dialect, PRELUDE_FD};
+use crate::sessions::{MAX_DUMP, State};
+use crate::user::User;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// For output that a program reads: no pager, no decoration, nothing held back in a buffer.
+const PLAIN_OUTPUT: &[(&str, &str)] =
+    &[("TERM", "dumb"), ("PAGER", "cat"), ("GIT_PAGER", "cat"), ("PYTHONUNBUFFERED", "1")];
+
+/// For commands that nobody can answer.
+const NO_PROMPTS: &[(&str, &str)] = &[
+    ("EDITOR", "false"),
+    ("VISUAL", "false"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// Standard input is closed.
+    Pipes,
+    PipesWithInput,
+    /// A terminal that an agent drives.
+    Terminal(WindowSize),
+    /// A terminal with a person at it.
+    Console(WindowSize),
+}
+
+pub struct Shells {
+    user: User,
+    user_name: String,
+    spare: Mutex<Option<(Launch, Shell)>>,
+}
+
+pub struct Shell {
+    pub supervisor: tokio::process::Child,
+    pub report: Stream,
+    /// Standard output and standard error. A terminal has only the first.
+    pub outputs: [Option<Arc<Stream>>; 2],
+    pub dialect: Dialect,
+    control: Control,
+    prelude: Option<Stream>,
+    command: File,
+    dump: File,
+}
+
+/// The handles on a task's processes.
+#[derive(Clone)]
+pub struct Control {
+    pub supervisor: Pid,
+    /// Known once the supervisor has reported it.
+    pub shell: Arc<OnceLock<Pid>>,
+    pub terminal: Option<Arc<Stream>>,
+    /// The other end of standard input, for [`Mode::PipesWithInput`]. Taking and dropping it is end-of-file.
+    pub input: Arc<Mutex<Option<Stream>>>,
+}
+
+impl Shells {
+    pub fn new(user: User, user_name: String) -> Self {
+        Self { user, user_name, spare: Mutex::default() }
+    }
+
+    pub fn take(&self, launch: &Launch, mode: Mode) -> Result<Shell, Fault> {
+        if mode == Mode::Pipes
+            && let Some((prepared_for, mut shell)) = lock(&self.spare).take()
+            && prepared_for == *launch
+            && shell.is_waiting()
+        {
+            return Ok(shell);
+        }
+        self.spawn(launch, mode)
+    }
+
+    pub async fn prepare_spare(&self, launch: &Launch) {
+        // The command that was just released, and the answer to its start, go first.
+        for _ in 0..4 {
+            tokio::task::yield_now().await;
+        }
+        let mut spare = lock(&self.spare);
+        if spare.is_none() {
+            *spare = self.spawn(launch, Mode::Pipes).ok().map(|shell| (launch.clone(), shell));
+        }
+    }
+
+    fn spawn(&self, launch: &Launch, mode: Mode) -> Result<Shell, Fault> {
+        let image_path = env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned());
+        let program = find_shell(launch.shell.as_deref(), &image_path)?;
+        let path = launch.environment.get("PATH").unwrap_or(&image_path);
+
+        let mut environment = BTreeMap::<&str, OsString>::new();
+        let defaults = match mode {
+            Mode::Pipes | Mode::PipesWithInput => [PLAIN_OUTPUT, NO_PROMPTS].concat(),
+            Mode::Terminal(_) => PLAIN_OUTPUT.to_vec(),
+            Mode::Console(_) => Vec::new(),
+        };
+        let identity = [("HOME", HOME_DIR), ("USER", &self.user_name), ("LOGNAME", &self.user_name)];
+        environment.extend(defaults.into_iter().chain(identity).map(|(name, value)| (name, value.into())));
+        environment.insert("SHELL", program.clone().into());
+        environment.extend(launch.environment.iter().map(|(name, value)| (name.as_str(), value.into())));
+        environment.insert("PATH", format!("{HOME_DIR}/bin:{HOME_DIR}/.local/bin:{path}").into());
+
+        Shell::spawn(self.user, &program, environment, mode)
+            .map_err(|error| Fault::io("Cannot start a shell", &error))
+    }
+}
+
+fn find_shell(wanted: Option<&str>, path: &str) -> Result<PathBuf, Fault> {
+    // Joining an absolute name gives that name.
+    let find =
+        |name: &str| path.split(':').map(|folder| Path::new(folder).join(name)).find(|file| file.is_file());
+    match wanted {
+        Some(name) => find(name).ok_or_else(|| {
+            Fault::not_found(format!(
+                "The image has no shell {name}. Change `shell` in the project's settings."
+            ))
+        }),
+        None => find("bash").or_else(|| find("sh")).or_else(|| find("/bin/sh")).ok_or_else(|| {
+            Fault::unsupported(
+                "The image has neither bash nor sh, so it cannot run commands. File tools still work.",
+            )
+        }),
+    }
+}
+
+impl Shell {
+    fn spawn(
+        user: User,
+        program: &Path,
+        environment: BTreeMap<&str, OsString>,
+        mode: Mode,
+    ) -> io::Result<Self> {
+        // Reopening a descriptor, as `> /dev/stderr` does, takes owning it.
+        let owned = |fd: OwnedFd| fchown(&fd, Some(user.uid), None).map(|()| fd);
+        let pipe =
+            || pipe_with(PipeFlags::CLOEXEC).map_err(io::Error::from).and_then(|(r, w)| Ok((owned(r)?, w)));
+        let memory_file = || memfd_create("dsh", MemfdFlags::CLOEXEC).map(File::from);
+
+        let mut command = crate::myself("supervise", user);
+        command.arg(program).envs(environment).current_dir("/");
+        let (mut input, mut terminal) = (None, None);
+        let outputs = if let Mode::Terminal(size) | Mode::Console(size) = mode {
+            let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+            let master = openpt(flags)?;
+            unlockpt(&master)?;
+            let slave = owned(ioctl_tiocgptpeer(&master, flags)?)?;
+            command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave);
+            let master = terminal.insert(Arc::new(Stream::new(master)?));
+            master.resize(size)?;
+            [Some(master.clone()), None]
+        } else {
+            let ((stdout, stdout_end), (stderr, stderr_end)) = (pipe()?, pipe()?);
+            command.stdin(std::process::Stdio::null()).stdout(stdout_end).stderr(stderr_end);
+            if mode == Mode::PipesWithInput {
+                let (stdin_end, stdin) = pipe()?;
+                command.stdin(stdin_end);
+                input = Some(Stream::new(stdin)?);
+            }
+            [Some(Arc::new(Stream::new(stdout)?)), Some(Arc::new(Stream::new(stderr)?))]
+        };
+
+        let is_bash =
+            program.file_name().and_then(OsStr::to_str).is_some_and(|name| name.starts_with("bash"));
+        let dialect = if is_bash { Dialect::Bash } else { Dialect::Posix };
+        let ((report, report_end), (prelude_end, prelude)) = (pipe_with(PipeFlags::CLOEXEC)?, pipe()?);
+        let (driver, script, dump) = (memory_file()?, memory_file()?, memory_file()?);
+        driver.write_all_at(script::driver(dialect).as_bytes(), 0)?;
+        let descriptors = [
+            (report_end, REPORT_FD),
+            (driver.into(), DRIVER_FD),
+            (prelude_end, PRELUDE_FD),
+            (dump.try_clone()?.into(), DUMP_FD),
+            (script.try_clone()?.into(), COMMAND_FD),
+        ];
+        let mappings = descriptors.map(|(parent_fd, child_fd)| FdMapping { parent_fd, child_fd });
+        command.fd_mappings(mappings.into()).map_err(io::Error::other)?;
+
+        let supervisor = tokio::process::Command::from(command).spawn()?;
+        let pid = supervisor.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
+        let control =
+            Control { supervisor: pid, shell: Arc::default(), terminal, input: Arc::new(input.into()) };
+        let (report, prelude) = (Stream::new(report)?, Some(Stream::new(prelude)?));
+        Ok(Self { supervisor, report, outputs, dialect, control, prelude, command: script, dump })
+    }
+
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// False if a command has killed this spare, as `pkill bash` does.
+    fn is_waiting(&mut self) -> bool {
+        let exit_reported = rustix::io::ioctl_fionread(&self.report).is_ok_and(|bytes| bytes > 4);
+        !exit_reported && matches!(self.supervisor.try_wait(), Ok(None))
+    }
+
+    /// Gives the shell its command and the state to run it in.
+    pub fn release(&mut self, command: &str, state: &State, directory: &str) -> io::Result<()> {
+        self.command.write_all(command.as_bytes())?;
+        let Some(pipe) = self.prelude.take() else { return Ok(()) };
+        let mut prelude = script::prelude(self.dialect, state, directory);
+        // It nearly always fits the pipe, and the shell starts when the pipe closes.
+        let rest = prelude.split_off(rustix::io::write(&pipe, &prelude)?);
+        if !rest.is_empty() {
+            tokio::spawn(async move { pipe.write_all(&rest).await });
+        }
+        Ok(())
+    }
+
+    /// What the shell wrote about its state, or nothing if that is too large to keep.
+    pub fn dump(&self) -> Option<Vec<u8>> {
+        let size = self.dump.metadata().ok()?.len();
+        let mut dump = vec![0; usize::try_from(size).ok().filter(|&size| size <= MAX_DUMP)?];
+        self.dump.read_exact_at(&mut dump, 0).ok()?;
+        Some(dump)
+    }
+}

@@ -1,0 +1,224 @@
+//! One task's state, in memory and on disk.
+//!
+//! `ID.json` gets a line whenever the state changes, and its last whole line counts. Failing to
+//! write it is not an error: on a full disk a command must still run, or nothing could free it.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::{self, OpenOptions};
+use std::io::Write;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use dsh_protocol::Fault;
+use dsh_protocol::process::{self as wire, Channel, Chunk, EXCERPT, Progress, Status};
+use rustix::process::{Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::log::Log;
+use super::shell::Control;
+use crate::{epoch_ms, lock};
+
+/// How long a kill waits for processes that are stuck in the kernel.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// How long typing waits for a program that is not reading.
+const INPUT_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Task {
+    pub id: String,
+    record_path: PathBuf,
+    state: Mutex<State>,
+    /// Marked on every change. Its receivers are the callers that wait for this task.
+    changes: watch::Sender<()>,
+    /// Why the task is to be killed. The first reason stands.
+    pub sentence: watch::Sender<Option<Sentence>>,
+}
+
+#[derive(Clone)]
+pub struct Sentence {
+    pub status: Status,
+    pub note: Option<String>,
+}
+
+struct State {
+    info: wire::Task,
+    log: Log,
+    /// Present while the task has processes.
+    control: Option<Control>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    #[serde(flatten)]
+    info: wire::Task,
+    /// Whether the sizes in `info` are final.
+    output_closed: bool,
+}
+
+impl Task {
+    pub fn create(folder: &Path, info: wire::Task, control: Control) -> Arc<Self> {
+        let log = Log::new(folder.join(&info.id));
+        let task = Self::new(folder, State { info, log, control: Some(control) });
+        task.save(false);
+        task
+    }
+
+    fn new(folder: &Path, state: State) -> Arc<Self> {
+        Arc::new(Self {
+            id: state.info.id.clone(),
+            record_path: folder.join(format!("{}.json", state.info.id)),
+            state: Mutex::new(state),
+            changes: watch::Sender::default(),
+            sentence: watch::Sender::default(),
+        })
+    }
+
+    pub fn info(&self) -> wire::Task {
+        let State { info, log, .. } = &*lock(&self.state);
+        let mut info = wire::Task { output_size: log.size(), stderr_size: log.stderr_size(), ..info.clone() };
+        if info.status == Status::Running {
+            info.duration_ms = epoch_ms(SystemTime::now()).saturating_sub(info.started_ms);
+        }
+        info
+    }
+
+    pub fn progress(&self) -> Progress {
+        let task = self.info();
+        let excerpt = match (task.status, task.output_size) {
+            (Status::Running, _) => Vec::new(),
+            (_, size) if size <= 2 * EXCERPT => self.read(0..size, None),
+            (_, size) => [self.read(0..EXCERPT, None), self.read(size - EXCERPT..size, None)].concat(),
+        };
+        Progress { task, excerpt }
+    }
+
+    pub fn read(&self, range: Range<u64>, only: Option<Channel>) -> Vec<Chunk> {
+        lock(&self.state).log.read(range, only)
+    }
+
+    pub fn control(&self) -> Option<Control> {
+        lock(&self.state).control.clone()
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        lock(&self.state).log.stored_bytes()
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.changes.receiver_count() > 0
+    }
+
+    pub async fn ended_or_beyond(&self, beyond: Option<u64>) {
+        let grown = |state: &State| beyond.is_some_and(|size| state.log.size() > size);
+        self.until(|state| state.info.status != Status::Running || grown(state)).await;
+    }
+
+    async fn until(&self, reached: impl Fn(&State) -> bool) {
+        let _ = self.changes.subscribe().wait_for(|()| reached(&lock(&self.state))).await;
+    }
+
+    /// Has the task killed, without waiting for that.
+    pub fn condemn(&self, status: Status, note: Option<String>) {
+        self.sentence.send_modify(|sentence| {
+            sentence.get_or_insert(Sentence { status, note });
+        });
+    }
+
+    pub async fn kill(&self, status: Status, note: Option<String>) {
+        self.condemn(status, note);
+        let _ = tokio::time::timeout(KILL_PATIENCE, self.until(|state| state.control.is_none())).await;
+    }
+
+    /// Signals the shell's process group, which is usually all of the task.
+    pub fn signal_group(&self, signal: Signal) {
+        if let Some(&shell) = self.control().as_ref().and_then(|control| control.shell.get()) {
+            let _ = kill_process_group(shell, signal);
+        }
+    }
+
+    pub async fn type_in(&self, data: &[u8]) -> Result<(), Fault> {
+        let (id, info) = (&self.id, self.info());
+        if info.status != Status::Running {
+            return Err(Fault::invalid(format!("Task {id} has ended, so it takes no input.")));
+        }
+        let Some(terminal) = self.control().and_then(|control| control.terminal) else {
+            return Err(Fault::invalid(format!("Task {id} has no input. Start the command with tty: true.")));
+        };
+        tokio::time::timeout(INPUT_PATIENCE, terminal.write_all(data))
+            .await
+            .map_err(|_| {
+                Fault::limit(format!("Task {id} is not reading; only part of the input was typed."))
+            })?
+            .map_err(|error| Fault::io(format!("Task {id}"), &error))
+    }
+
+    /// Logs output and returns its offset.
+    pub fn append(&self, channel: Channel, data: &[u8]) -> u64 {
+        let offset = lock(&self.state).log.append(channel, data);
+        self.changes.send_replace(());
+        offset
+    }
+
+    pub fn log_failure(&self) -> Option<String> {
+        lock(&self.state).log.failure().map(str::to_owned)
+    }
+
+    pub fn update(&self, output_closed: bool, change: impl FnOnce(&mut wire::Task)) {
+        change(&mut lock(&self.state).info);
+        self.save(output_closed);
+        self.changes.send_replace(());
+    }
+
+    /// Notes that the last process is gone.
+    pub fn retire(&self) {
+        let mut state = lock(&self.state);
+        state.control = None;
+        state.log.close();
+        drop(state);
+        self.changes.send_replace(());
+    }
+
+    pub fn delete(&self) {
+        let _ = fs::remove_file(&self.record_path);
+        lock(&self.state).log.delete();
+    }
+
+    fn save(&self, output_closed: bool) {
+        let Ok(json) = serde_json::to_string(&Record { info: self.info(), output_closed }) else { return };
+        let file = OpenOptions::new().create(true).append(true).open(&self.record_path);
+        // The newline comes first, to end whatever a failed write left.
+        let _ = file.and_then(|mut file| file.write_all(format!("\n{json}").as_bytes()));
+    }
+}
+
+/// The stored tasks, oldest first. Those that were running are lost, with `lost_note`.
+pub fn load_all(folder: &Path, lost_note: &str) -> VecDeque<Arc<Task>> {
+    let _ = fs::create_dir_all(folder);
+    let mut files = HashMap::<String, Vec<PathBuf>>::new();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let id = entry.file_name().to_string_lossy().split('.').next().unwrap_or_default().to_owned();
+        files.entry(id).or_default().push(entry.path());
+    }
+    let mut tasks = Vec::new();
+    for (id, paths) in files {
+        let lines = fs::read(folder.join(format!("{id}.json"))).unwrap_or_default();
+        let record = lines.rsplit(|&byte| byte == b'\n').find_map(|line| serde_json::from_slice(line).ok());
+        let Some(Record { info, output_closed }) = record else {
+            paths.iter().for_each(|path| drop(fs::remove_file(path)));
+            continue;
+        };
+        let sizes = output_closed.then_some((info.output_size, info.stderr_size));
+        let (was_running, log) =
+            (info.status == Status::Running, Log::reopen(folder.join(id), &paths, sizes));
+        let task = Task::new(folder, State { info, log, control: None });
+        if was_running {
+            task.update(true, |info| (info.status, info.note) = (Status::Lost, Some(lost_note.to_owned())));
+        }
+        tasks.push(task);
+    }
+    tasks.sort_by_cached_key(|task| task.info().started_ms);
+    tasks.into()
+}

@@ -1,0 +1,82 @@
+//! Process trees, as `/proc` shows them.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// A process that is stuck in the kernel dies when it can; we do not wait beyond this many rounds.
+const KILL_ROUNDS: usize = 400;
+const KILL_PAUSE: Duration = Duration::from_millis(5);
+
+#[derive(Clone, Copy)]
+struct Process {
+    pid: Pid,
+    threads: u64,
+    dead: bool,
+}
+
+/// All processes, by parent.
+pub struct Snapshot(HashMap<i32, Vec<Process>>);
+
+impl Snapshot {
+    pub fn take() -> Self {
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
+            let pid = entry.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+            if let Some((parent, process)) = pid.and_then(inspect) {
+                children.entry(parent).or_default().push(process);
+            }
+        }
+        Self(children)
+    }
+
+    fn below(&self, root: Pid) -> Vec<Process> {
+        let (mut found, mut pending, mut seen) = (Vec::new(), vec![root], HashSet::new());
+        while let Some(parent) = pending.pop() {
+            let children = self.0.get(&parent.as_raw_pid()).into_iter().flatten();
+            for child in children.filter(|child| seen.insert(child.pid)) {
+                pending.push(child.pid);
+                found.push(*child);
+            }
+        }
+        found
+    }
+
+    pub fn threads_below(&self, root: Pid) -> u64 {
+        self.below(root).iter().map(|process| process.threads).sum()
+    }
+}
+
+fn inspect(pid: Pid) -> Option<(i32, Process)> {
+    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    // The name before the last parenthesis can be anything.
+    let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+    let fields: Vec<&str> = fields.split_ascii_whitespace().collect();
+    let threads = fields.get(17)?.parse().ok()?;
+    Some((
+        fields.get(1)?.parse().ok()?,
+        Process { pid, threads, dead: *fields.first()? == "Z" && threads <= 1 },
+    ))
+}
+
+/// Kills every descendant of `root`. All are stopped before any is killed, so none can fork into
+/// the room that a death makes, or react to one by running its next command.
+pub async fn kill_below(root: Pid) {
+    let mut stopped = HashSet::new();
+    for _ in 0..KILL_ROUNDS {
+        let mut alive = Snapshot::take().below(root);
+        alive.retain(|process| !process.dead);
+        if alive.is_empty() {
+            return;
+        }
+        let known = stopped.len();
+        stopped.extend(alive.iter().map(|process| process.pid));
+        let signal = if stopped.len() > known { Signal::STOP } else { Signal::KILL };
+        alive.iter().for_each(|process| _ = kill_process(process.pid, signal));
+        if signal == Signal::KILL {
+            tokio::time::sleep(KILL_PAUSE).await;
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! A file or folder as a stream, for copying into and out of a sandbox.
+//!
+//! It is a tar archive whose one top-level entry is named `item`, cut into [`Part`] messages so that
+//! a failure on the sending side can be told from the end.
+
+use std::fs;
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use cap_std::fs::{Dir, Permissions};
+use serde::{Deserialize, Serialize};
+use tar::EntryType;
+
+use crate::{Fault, message};
+
+const ROOT: &str = "item";
+const PART_SIZE: usize = 256 << 10;
+
+#[derive(Serialize, Deserialize)]
+enum Part {
+    Data(serde_bytes::ByteBuf),
+    End(Result<(), Fault>),
+}
+
+/// The bytes in all files at or below `path`.
+pub fn measure(path: &Path) -> io::Result<u64> {
+    let below = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        if entry.file_type().ok()?.is_symlink() { None } else { measure(&entry.path()).ok() }
+    };
+    let metadata = fs::metadata(path)?;
+    Ok(if metadata.is_dir() { fs::read_dir(path)?.filter_map(below).sum() } else { metadata.len() })
+}
+
+/// Sends `path`. Symlinks below it stay symlinks; sockets, pipes and devices are left out.
+pub fn pack(path: &Path, stream: impl Write) -> Result<(), Fault> {
+    let mut archive = tar::Builder::new(BufWriter::with_capacity(PART_SIZE, PartWriter(stream)));
+    archive.follow_symlinks(false);
+    let packed = fs::canonicalize(path)
+        .map_err(|error| Fault::io(path.display(), &error))
+        .and_then(|path| append(&mut archive, &path, Path::new(ROOT)));
+    let sent = archive.into_inner().and_then(|buffer| {
+        let PartWriter(mut stream) = buffer.into_inner()?;
+        stream.write_all(&message::encode(&Part::End(packed.clone()))?)
+    });
+    packed.and(sent.map_err(|error| Fault::io(path.display(), &error)))
+}
+
+fn append(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> Result<(), Fault> {
+    let fault = |error| Fault::io(path.display(), &error);
+    let metadata = fs::symlink_metadata(path).map_err(fault)?;
+    if metadata.is_file() {
+        // The header promises a size, so a file that grows or shrinks meanwhile is held to it.
+        let data = fs::File::open(path).map_err(fault)?.chain(io::repeat(0)).take(metadata.len());
+        let mut header = tar::Header::new_gnu();
+        header.set_metadata(&metadata);
+        archive
+            .append_data(&mut header, name, io::BufReader::with_capacity(PART_SIZE, data))
+            .map_err(fault)?;
+    } else if metadata.is_dir() || metadata.is_symlink() {
+        archive.append_path_with_name(path, name).map_err(fault)?;
+    }
+    if metadata.is_dir() {
+        for entry in fs::read_dir(path).map_err(fault)? {
+            let entry = entry.map_err(fault)?;
+            append(archive, &entry.path(), &name.join(entry.file_name()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Receives an archive at `destination`, or under `name` there if it is a folder, as `cp -r` would.
+/// Returns the bytes written.
+///
+/// The archive is not trusted: nothing is written outside that one file or folder, whatever its
+/// names and symlinks say, and set-id bits are dropped.
+pub fn unpack(stream: impl Read, destination: &Path, name: &str) -> Result<u64, Fault> {
+    let target = if destination.is_dir() { destination.join(name) } else { destination.to_owned() };
+    let mut parts = PartReader { stream, data: io::Cursor::default(), end: None };
+    let unpacked = extract(&mut parts, &target)
+        .and_then(|size| io::copy(&mut parts, &mut io::sink()).map(|_| size))
+        .map_err(|error| Fault::io(target.display(), &error));
+    // The sender's failure is the cause of whatever went wrong here.
+    parts.end.unwrap_or(Ok(())).and(unpacked)
+}
+
+fn extract(stream: impl Read, target: &Path) -> io::Result<u64> {
+    let refuse = |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("the archive {why}"));
+    let target = std::path::absolute(target)?;
+    let (mut folder, mut size, mut folder_modes) = (None::<Dir>, 0, Vec::new());
+    for (index, entry) in tar::Archive::new(stream).entries()?.enumerate() {
+        let mut entry = entry?;
+        let name: PathBuf = entry.path()?.strip_prefix(ROOT).map_err(|_| refuse("has a stray name"))?.into();
+        let mode = fs::Permissions::from_mode(entry.header().mode()? & 0o777);
+        let (kind, is_root) = (entry.header().entry_type(), name.as_os_str().is_empty());
+        if is_root != (index == 0) || name.components().any(|part| !matches!(part, Component::Normal(_))) {
+            return Err(refuse("has a stray name"));
+        }
+        match (kind, &folder) {
+            (EntryType::Directory, None) if is_root => {
+                fs::create_dir_all(&target)?;
+                folder = Some(Dir::open_ambient_dir(&target, cap_std::ambient_authority())?);
+            }
+            (EntryType::Regular, None) if is_root => {
+                fs::create_dir_all(target.parent().unwrap_or(&target))?;
+                size += write_file(&mut entry, fs::File::create(&target)?, mode)?;
+            }
+            (EntryType::Directory, Some(folder)) => {
+                folder.create_dir_all(&name)?;
+                folder_modes.push((name, mode));
+            }
+            (EntryType::Regular, Some(folder)) => {
+                let _ = folder.remove_file(&name);
+                size += write_file(&mut entry, folder.create(&name)?.into_std(), mode)?;
+            }
+            (EntryType::Symlink, Some(folder)) => {
+                let _ = folder.remove_file(&name);
+                folder.symlink_contents(
+                    entry.link_name()?.ok_or_else(|| refuse("has an empty link"))?,
+                    &name,
+                )?;
+            }
+            _ => return Err(refuse("has an entry of an unexpected kind")),
+        }
+    }
+    // Last, and deepest first, since a folder may be read-only.
+    if let Some(folder) = folder {
+        for (name, mode) in folder_modes.into_iter().rev() {
+            folder.set_permissions(name, Permissions::from_std(mode))?;
+        }
+    }
+    Ok(size)
+}
+
+fn write_file(data: &mut impl Read, file: fs::File, mode: fs::Permissions) -> io::Result<u64> {
+    let mut writer = BufWriter::with_capacity(PART_SIZE, &file);
+    let size = io::copy(data, &mut writer)?;
+    writer.flush()?;
+    if file.metadata()?.is_file() {
+        file.set_permissions(mode)?;
+    }
+    Ok(size)
+}
+
+struct PartWriter<W>(W);
+
+impl<W: Write> Write for PartWriter<W> {
+    fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+        let data = &data[..data.len().min(PART_SIZE)];
+        self.0.write_all(&message::encode(&Part::Data(data.to_vec().into()))?)?;
+        Ok(data.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+struct PartReader<R> {
+    stream: R,
+    data: io::Cursor<Vec<u8>>,
+    end: Option<Result<(), Fault>>,
+}
+
+impl<R: Read> Read for PartReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let size = self.data.read(buffer)?;
+            if size > 0 || buffer.is_empty() || self.end.is_some() {
+                return Ok(size);
+            }
+            match message::read_blocking(&mut self.stream)? {
+                Part::Data(data) => self.data = io::Cursor::new(data.into_vec()),
+                Part::End(end) => self.end = Some(end),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An archive of a folder with these entries: a name, and a link target for a symlink.
+    fn crafted(entries: &[(&str, Option<&Path>)]) -> Vec<u8> {
+        let mut archive = tar::Builder::new(PartWriter(Vec::new()));
+        let mut add = |name: &str, kind, link: Option<&Path>| {
+            let mut header = tar::Header::new_gnu();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_entry_type(kind);
+            header.set_mode(0o4755);
+            header.set_size(0);
+            link.into_iter().for_each(|link| header.set_link_name(link).unwrap());
+            header.set_cksum();
+            archive.append(&header, io::empty()).unwrap();
+        };
+        add(ROOT, EntryType::Directory, None);
+        for (name, link) in entries {
+            add(name, if link.is_some() { EntryType::Symlink } else { EntryType::Regular }, *link);
+        }
+        [archive.into_inner().unwrap().0, message::encode(&Part::End(Ok(()))).unwrap()].concat()
+    }
+
+    #[test]
+    fn nothing_lands_outside_the_target() {
+        let outside = tempfile::tempdir().unwrap();
+        for entries in [
+            &[("item/../escaped", None)][..],
+            &[("escaped", None)],
+            &[("item/link", Some(outside.path())), ("item/link/escaped", None)],
+            &[("item/up", Some(Path::new(".."))), ("item/up/escaped", None)],
+        ] {
+            assert!(unpack(&crafted(entries)[..], outside.path(), "copy").is_err(), "{entries:?}");
+            assert!(!outside.path().join("escaped").exists(), "{entries:?}");
+        }
+    }
+
+    #[test]
+    fn set_id_bits_are_dropped() {
+        let folder = tempfile::tempdir().unwrap();
+        unpack(&crafted(&[("item/tool", None)])[..], folder.path(), "copy").unwrap();
+        assert_eq!(
+            fs::metadata(folder.path().join("copy/tool")).unwrap().permissions().mode() & 0o7777,
+            0o755
+        );
+    }
+
+    #[test]
+    fn a_cut_stream_and_a_failed_sender_are_errors() {
+        let folder = tempfile::tempdir().unwrap();
+        let whole = crafted(&[("item/a", None)]);
+        assert!(unpack(&whole[..whole.len() - 3], folder.path(), "copy").is_err());
+
+        let mut stream = Vec::new();
+        let sent = pack(&folder.path().join("missing"), &mut stream).unwrap_err();
+        assert_eq!(unpack(&stream[..], folder.path(), "other").unwrap_err(), sent);
+    }
+}

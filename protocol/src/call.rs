@@ -1,0 +1,77 @@
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, files, process, sandbox};
+
+/// What comes back for a call.
+pub type Answer<C> = Result<<C as Call>::Reply, Fault>;
+
+/// A request and the type of its reply.
+pub trait Call: Into<Request> + Send {
+    type Reply: Serialize + DeserializeOwned + Send + Sync + 'static;
+}
+
+macro_rules! calls {
+    (
+        repeatable { $($module:ident::$name:ident -> $reply:ty,)+ }
+        once { $($once_module:ident::$once_name:ident -> $once_reply:ty,)+ }
+    ) => {
+        calls!(@define $($module::$name -> $reply,)+ $($once_module::$once_name -> $once_reply,)+);
+
+        impl Request {
+            /// Whether sending it twice does no more than sending it once.
+            pub fn is_repeatable(&self) -> bool {
+                matches!(self, $(Self::$name(_))|+)
+            }
+        }
+    };
+    (@define $($module:ident::$name:ident -> $reply:ty,)+) => {
+        /// Everything that can be asked of a sandbox.
+        #[derive(Debug, Clone, Serialize, Deserialize)]
+        pub enum Request {
+            $($name($module::$name),)+
+        }
+
+        $(
+            impl From<$module::$name> for Request {
+                fn from(call: $module::$name) -> Self {
+                    Self::$name(call)
+                }
+            }
+
+            impl Call for $module::$name {
+                type Reply = $reply;
+            }
+        )+
+    };
+}
+
+calls! {
+    repeatable {
+        sandbox::Hello -> sandbox::Greeting,
+        sandbox::Watch -> (),
+        sandbox::Listeners -> Vec<std::net::SocketAddr>,
+        sandbox::Connect -> (),
+        sandbox::EndTasks -> (),
+        process::Start -> (),
+        process::Wait -> process::Progress,
+        process::ReadOutput -> Vec<process::Chunk>,
+        process::Kill -> process::Progress,
+        process::Running -> Vec<process::Task>,
+        process::Sessions -> Vec<process::Session>,
+        process::GetSession -> process::Session,
+        files::Stat -> files::Info,
+        files::Read -> files::Contents,
+        files::SeekLine -> u64,
+        files::List -> files::Listing,
+        files::Search -> files::Found,
+        files::Pack -> files::Packing,
+    }
+    once {
+        process::Run -> (),
+        process::Write -> (),
+        process::DestroySession -> (),
+        files::Commit -> (),
+        files::Unpack -> (),
+    }
+}

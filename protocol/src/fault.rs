@@ -1,0 +1,69 @@
+use std::fmt::Display;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+/// A failure, in words that say what happened, to what, and what to do next.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FaultKind {
+    Denied,
+    NotFound,
+    Invalid,
+    Conflict,
+    Unsupported,
+    Unavailable,
+    /// The sandbox is still being made, and the request was not sent to it.
+    Preparing,
+    /// The connection broke, and the request may or may not have taken effect.
+    Interrupted,
+    Limit,
+    #[serde(other)]
+    Failed,
+}
+
+macro_rules! constructors {
+    ($($name:ident => $kind:ident),+ $(,)?) => {$(
+        pub fn $name(message: impl Into<String>) -> Self {
+            Self { kind: FaultKind::$kind, message: message.into() }
+        }
+    )+};
+}
+
+impl Fault {
+    constructors! {
+        denied => Denied,
+        not_found => NotFound,
+        invalid => Invalid,
+        conflict => Conflict,
+        unsupported => Unsupported,
+        unavailable => Unavailable,
+        preparing => Preparing,
+        interrupted => Interrupted,
+        limit => Limit,
+        failed => Failed,
+    }
+
+    /// An operating-system error about `subject`, usually a path.
+    pub fn io(subject: impl Display, error: &io::Error) -> Self {
+        use io::ErrorKind as Io;
+        let kind = match error.kind() {
+            Io::NotFound => FaultKind::NotFound,
+            Io::PermissionDenied | Io::ReadOnlyFilesystem => FaultKind::Denied,
+            Io::StorageFull | Io::QuotaExceeded | Io::FileTooLarge => FaultKind::Limit,
+            Io::InvalidInput | Io::InvalidFilename | Io::IsADirectory | Io::NotADirectory => {
+                FaultKind::Invalid
+            }
+            _ => FaultKind::Failed,
+        };
+        let reason = error.to_string();
+        let reason = reason.split(" (os error").next().unwrap_or_default();
+        Self { kind, message: format!("{subject}: {reason}.") }
+    }
+}

@@ -1,0 +1,158 @@
+//! Calls about files. Paths are absolute. `wit/files.wit` documents the types that both have.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Fault;
+
+/// The most data in one [`Read`] or [`Commit`].
+pub const MAX_DATA: u64 = 32 << 20;
+
+/// The most hits of a [`Search`] and entries of a [`List`].
+pub const MAX_RESULTS: u32 = 10_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    File,
+    Folder,
+    Symlink,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Info {
+    pub path: String,
+    pub kind: Kind,
+    pub size: u64,
+    pub mode: u32,
+    pub modified_ms: u64,
+    pub version: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stat {
+    pub path: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Read {
+    pub path: String,
+    pub offset: u64,
+    pub length: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Contents {
+    pub info: Info,
+    #[serde(with = "serde_bytes")]
+    pub data: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SeekLine {
+    pub path: String,
+    pub line: i64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct List {
+    pub path: String,
+    pub skip: u64,
+    pub limit: u32,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    pub kind: Kind,
+    pub size: u64,
+    pub target: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Listing {
+    pub entries: Vec<Entry>,
+    pub total: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Search {
+    pub path: String,
+    pub pattern: Option<String>,
+    pub glob: Option<String>,
+    pub limit: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Hit {
+    pub path: String,
+    pub line: u64,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Found {
+    pub hits: Vec<Hit>,
+    pub complete: bool,
+    pub unreadable: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Expect {
+    Anything,
+    Absent,
+    Version(String),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Action {
+    Write(#[serde(with = "serde_bytes")] Vec<u8>),
+    Append(#[serde(with = "serde_bytes")] Vec<u8>),
+    Delete,
+}
+
+impl Action {
+    /// The bytes that it writes.
+    pub fn data(&self) -> &[u8] {
+        match self {
+            Self::Write(data) | Self::Append(data) => data,
+            Self::Delete => &[],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Change {
+    pub path: String,
+    pub expect: Expect,
+    pub action: Action,
+    pub mode: Option<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Commit {
+    pub changes: Vec<Change>,
+}
+
+/// Copies out. After the answer comes an [`archive`](crate::archive) of the path.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Pack {
+    pub path: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Packing {
+    /// The bytes in all files together, for a progress bar.
+    pub size: u64,
+}
+
+/// Copies in. After the answer the caller sends an [`archive`](crate::archive), and gets an
+/// [`Unpacked`]. It lands at `path`, or under `name` there if `path` is a folder.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Unpack {
+    pub path: String,
+    pub name: String,
+}
+
+/// The bytes that were written.
+pub type Unpacked = Result<u64, Fault>;

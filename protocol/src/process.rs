@@ -1,0 +1,169 @@
+//! Calls about tasks and sessions. `wit/process.wit` documents the types that both have.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// The most output that one [`ReadOutput`] returns.
+pub const MAX_READ: u64 = 4 << 20;
+
+/// How much of each end of the output a [`Progress`] carries.
+pub const EXCERPT: u64 = 32 << 10;
+
+/// The project's settings for commands. They travel with each one, so an edit needs no restart.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    /// The default is `bash`, or `sh` without it.
+    pub shell: Option<String>,
+    pub directory: String,
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// Starts a task. The caller picks the id, so a repeat finds the task there and runs nothing.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Start {
+    pub id: String,
+    pub script: String,
+    pub session: Option<String>,
+    pub timeout_ms: Option<u64>,
+    pub background: bool,
+    pub terminal: Option<WindowSize>,
+    pub launch: Launch,
+}
+
+/// Starts a task and stays attached: [`Input`] goes in and [`Output`] comes out, none of it
+/// dropped. Closing the stream early cancels the task. With a terminal, pagers and prompts stay on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Run {
+    pub start: Start,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Input {
+    Data(#[serde(with = "serde_bytes")] Vec<u8>),
+    End,
+    Resize(WindowSize),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Output {
+    Data(Chunk),
+    Ended(Box<Progress>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Wait {
+    pub id: String,
+    pub timeout_ms: Option<u64>,
+    pub beyond: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ReadOutput {
+    pub id: String,
+    pub offset: u64,
+    pub end: u64,
+    pub only: Option<Channel>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Write {
+    pub id: String,
+    #[serde(with = "serde_bytes")]
+    pub data: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Kill {
+    pub id: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Running {}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sessions {}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GetSession {
+    pub id: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct DestroySession {
+    pub id: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Running,
+    Completed,
+    Failed,
+    TimedOut,
+    Cancelled,
+    Lost,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: String,
+    pub command: String,
+    pub status: Status,
+    pub exit_code: Option<i32>,
+    pub session: String,
+    pub state_changed: bool,
+    pub directory: String,
+    pub background: bool,
+    pub tty: bool,
+    pub started_ms: u64,
+    pub duration_ms: u64,
+    pub output_size: u64,
+    pub stderr_size: u64,
+    pub note: Option<String>,
+}
+
+/// A task and, once it has ended, both ends of its output.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Progress {
+    pub task: Task,
+    pub excerpt: Vec<Chunk>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Channel {
+    Stdout,
+    Stderr,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    pub channel: Channel,
+    pub offset: u64,
+    #[serde(with = "serde_bytes")]
+    pub data: Vec<u8>,
+}
+
+impl Chunk {
+    /// The offset just past this chunk.
+    pub fn end(&self) -> u64 {
+        self.offset.saturating_add(self.data.len() as u64)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    /// Absent while the session is still in the project's working directory.
+    pub directory: Option<String>,
+    pub variables: Vec<(String, String)>,
+    pub last_command: String,
+    pub created_ms: u64,
+    pub used_ms: u64,
+}

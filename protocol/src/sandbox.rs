@@ -1,0 +1,43 @@
+//! Calls about the sandbox as a whole.
+
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Hello {}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Greeting {
+    pub revision: u32,
+    /// Whether any task, or anything that a task left behind, is alive.
+    pub busy: bool,
+}
+
+/// Streams [`Event`]s after the answer, starting with the present listeners.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Watch {}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    /// All listening TCP sockets, sent when they change.
+    Listeners(Vec<SocketAddr>),
+    /// Some tasks have ended. It is prompt if nobody was waiting for them.
+    TasksEnded,
+}
+
+/// Asks for the listening TCP sockets as they are now.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Listeners {}
+
+/// Connects to a port in the sandbox. After the answer the stream is that connection.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Connect {
+    pub port: u16,
+}
+
+/// Cancels every task, ahead of a stop.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct EndTasks {
+    pub reason: String,
+}
