@@ -46,15 +46,41 @@ macro_rules! tools {
     };
 }
 
+/// Exports a script runner: one `fn(tool: &str, arguments: Value, Project) -> Result<impl Into<Reply>>`
+/// that takes every call. It owns the project, which an interpreter's callbacks need to hold.
+#[macro_export]
+macro_rules! runner {
+    ($run:path) => {
+        #[doc(hidden)]
+        pub struct Plugin;
+
+        impl $crate::bindings::exports::dsh::plugin::tools::Guest for Plugin {
+            fn call(tool: String, arguments: String, project: $crate::Project) -> $crate::Reply {
+                $crate::entry::answer(&arguments, |arguments| $run(&tool, arguments, project))
+            }
+        }
+
+        #[cfg(target_family = "wasm")]
+        $crate::bindings::export!(Plugin);
+    };
+}
+
 pub fn run<A: DeserializeOwned, R: Into<Reply>>(
     tool: impl FnOnce(A, &Project) -> Result<R>,
     arguments: &str,
     project: &Project,
 ) -> Reply {
+    answer(arguments, |arguments| tool(arguments, project))
+}
+
+pub fn answer<A: DeserializeOwned, R: Into<Reply>>(
+    arguments: &str,
+    tool: impl FnOnce(A) -> Result<R>,
+) -> Reply {
     // Without this a panic is a bare trap.
     std::panic::set_hook(Box::new(|panic| context::explain_trap(&panic.to_string())));
     serde_json::from_str(arguments)
         .map_err(|error| Error::invalid(format!("Bad arguments: {error}")))
-        .and_then(|arguments| tool(arguments, project))
+        .and_then(tool)
         .map_or_else(|error| Reply::failure(error.message), Into::into)
 }

@@ -1,0 +1,1 @@
+"""Compiles tools into components, inside the builder image."""

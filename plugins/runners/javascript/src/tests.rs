@@ -1,0 +1,136 @@
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use dsh_runner_api::CHECK;
+use dsh_sdk::{Reply, Result, Value, json};
+
+use crate::host::Host;
+use crate::script;
+
+#[derive(Default)]
+struct FakeHost {
+    calls: RefCell<Vec<String>>,
+}
+
+impl Host for FakeHost {
+    fn call(&self, method: &str, arguments: &[Value]) -> Result<Value> {
+        self.calls.borrow_mut().push(format!("{method} {}", json!(arguments)));
+        match method {
+            "exec" => Ok(json!({ "stdout": "hi\n", "stderr": "", "exit_code": 3 })),
+            "list_ports" => Ok(json!([{ "host_port": 9000 }])),
+            "read_file" => Err("a.txt does not exist.".into()),
+            _ => Ok(Value::Null),
+        }
+    }
+
+    fn now_ms(&self) -> u64 {
+        86_400_000
+    }
+}
+
+fn call(source: &str, tool: &str) -> (Reply, Vec<String>) {
+    let host = Rc::new(FakeHost::default());
+    let reply = script::run(source, tool, &json!({ "n": 2 }), host.clone());
+    (reply, host.calls.take())
+}
+
+#[test]
+fn results_become_replies() {
+    for (source, text) in [
+        ("export default args => 'n is ' + args.n", "n is 2"),
+        (
+            "export default args => ({ twice: args.n * 2, at: new Date(0) })",
+            r#"{"twice":4,"at":"1970-01-01T00:00:00.000Z"}"#,
+        ),
+        ("export default () => {}", "Done."),
+        ("export default () => null", "null"),
+        ("export default async args => await Promise.resolve(args.n)", "2"),
+        (
+            "const text = 'é export default async x'; export default async (_) => text",
+            "é export default async x",
+        ),
+        ("// async\r\nexport default async () => 1", "1"),
+        ("export default async function () { return 1 }", "1"),
+        ("const n = await Promise.resolve(5); export default () => n", "5"),
+        ("export const count = () => 'named'; export default () => 'default'", "named"),
+        ("export const other = () => 'other'; export default () => 'default'", "default"),
+        ("export function run() { return 'only' }", "only"),
+        ("export default () => Date.now()", "86400000"),
+        (
+            "export default () => { const [a, b] = [Math.random(), Math.random()]; return a != b && a >= 0 && a < 1 }",
+            "true",
+        ),
+        ("export default () => Math.max(...Array(50000).keys())", "49999"),
+        ("export default (_, dsh) => dsh.exec('x')", r#"{"stdout":"hi\n","stderr":"","exit_code":3}"#),
+        (
+            "export default (_, { exec, listPorts }) => [exec('x').exitCode, listPorts()[0].hostPort]",
+            "[3,9000]",
+        ),
+        ("export default (_, dsh) => dsh.write_file('a', 'b')", "Done."),
+        ("export default (_, dsh) => dsh.store_get('a')", "null"),
+        (
+            "export default (_, dsh) => { try { dsh.readFile('a.txt') } catch (e) { return e.message } }",
+            "a.txt does not exist.",
+        ),
+    ] {
+        let (reply, _) = call(source, "count");
+        assert_eq!((reply.text.as_str(), reply.is_error), (text, false), "{source}");
+    }
+}
+
+#[test]
+fn failures_are_short_and_name_the_line() {
+    for (source, start, place) in [
+        ("\nexport default () => {\n  let = = 1\n}", "SyntaxError: ", "line 3"),
+        ("export default () => {\n  return 1\n", "SyntaxError: unexpected end", "line 2"),
+        ("export default () => {\n\n  throw new RangeError('no')\n}", "RangeError: no\n", "tool.js:3:"),
+        ("export default async () => {\n  await 1\n  null.x\n}", "TypeError: ", "tool.js:3:"),
+        ("\nmissing()\nexport default () => 1", "ReferenceError: missing", "line 2"),
+        (
+            "export default (_, dsh) => {\n  dsh.read_file('a.txt')\n}",
+            "Error: a.txt does not exist.\n",
+            "tool.js:2:",
+        ),
+        ("export default () => {\n  throw 'plain'\n}", "Uncaught \"plain\"", "tool.js:2:"),
+        (
+            "function f() {\n  return f() + 1\n}\nexport default f",
+            "RangeError: too much recursion",
+            "tool.js:2:",
+        ),
+        (
+            "function f() {\n  return f() + 1\n}\nexport default async () => { await 1; f() }",
+            "Error: ",
+            "too much recursion",
+        ),
+        ("export default () => { throw new Error('x'.repeat(1e5)) }", "Error: xxx", "...\n"),
+        ("async function f() { await f() }\nexport default f", "RangeError: too much", ""),
+        (
+            "export default function (args) {\n  const { x } = args.b\n}",
+            "TypeError: ",
+            "(tool.js:1:32) or below",
+        ),
+        ("import fs from 'node:fs'\nexport default () => 1", "Error: Cannot import node:fs", ""),
+        ("export default () => new Promise(() => {})", "Error: The script awaits", ""),
+        ("export default 1", "Error: The script must export", "{ ... }"),
+    ] {
+        let (Reply { text, is_error, .. }, _) = call(source, "count");
+        assert!(is_error && text.starts_with(start) && text.contains(place), "{source}\ngave {text}");
+        assert!(text.len() < 2500 && text.lines().count() <= 6, "{source}\ngave {text}");
+    }
+}
+
+#[test]
+fn calls_reach_the_host_as_json() {
+    let (_, calls) =
+        call("export default (_, dsh) => { dsh.storeSet('k', { a: [1] }); console.log('n', 1) }", "count");
+    assert_eq!(calls, [r#"store_set ["k",{"a":[1]}]"#, r#"log ["n","1"]"#]);
+}
+
+#[test]
+fn a_check_loads_the_script_and_calls_nothing() {
+    let (reply, calls) = call("export const a = (_, dsh) => dsh.exec('x'), b = a", CHECK);
+    assert!(!reply.is_error && calls.is_empty());
+    for source in ["", "function run() {}", "export default {}", "export default () => {"] {
+        assert!(call(source, CHECK).0.is_error, "{source}");
+    }
+}
