@@ -1,1 +1,140 @@
-fn main() {}
+//! Builds what `dsh` carries inside it: the built-in plugins, the helper, and the sources of its
+//! images and scaffolds. `src/embedded.rs` includes the result.
+
+use std::error::Error;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use sha2::{Digest, Sha256};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+/// In the order of the tool list.
+const PLUGINS: [&str; 6] = ["shell", "files", "ports", "audit", "projects", "toolsmith"];
+const RUNNERS: [&str; 2] = ["shell", "javascript"];
+const SOURCES: [&str; 6] =
+    ["images/default", "images/builder", "plugins/sdk", "plugins/python", "plugins/templates", "wit"];
+
+const WASM: &str = "wasm32-unknown-unknown";
+const PROFILE: &str = "embedded";
+
+fn main() -> Result<()> {
+    let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).parent().ok_or("no workspace")?.to_owned();
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    for input in ["wit", "plugins", "protocol", "images", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={}", root.join(input).display());
+    }
+    println!("cargo::rerun-if-env-changed=DSH_WASM_RUSTC");
+
+    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. All profiles share one nested build.
+    let target_dir = out.ancestors().nth(4).ok_or("no target folder")?.join("nested");
+    let guests = build_guests(&root, &target_dir)?;
+    let helper = build_helper(&root, &target_dir)?;
+
+    let mut code = format!("pub static HELPER: Binary = {};\n", binary(&helper)?);
+    let guest = |kind: &str, name: &str| binary(&guests.join(format!("dsh_{kind}_{name}.wasm")));
+    let plugins = PLUGINS.iter().map(|name| guest("plugin", name)).collect::<Result<Vec<_>>>()?;
+    writeln!(code, "pub static PLUGINS: &[Binary] = &[{}];", plugins.join(", "))?;
+    for name in RUNNERS {
+        writeln!(code, "pub static {}_RUNNER: Binary = {};", name.to_uppercase(), guest("runner", name)?)?;
+    }
+    let mut sources = vec![root.join("Cargo.lock")];
+    SOURCES.iter().try_for_each(|folder| list_files(&root.join(folder), &mut sources))?;
+    sources.sort();
+    code += "static SOURCES: &[(&str, &[u8])] = &[";
+    for path in sources {
+        writeln!(code, "({:?}, include_bytes!({path:?})),", path.strip_prefix(&root)?)?;
+    }
+    Ok(fs::write(out.join("embedded.rs"), code + "];")?)
+}
+
+fn build_guests(root: &Path, target_dir: &Path) -> Result<PathBuf> {
+    let target_dir = target_dir.join("guests");
+    let mut cargo = nested_cargo(root, &target_dir, WASM)?;
+    cargo.env("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER", "wasm-component-ld");
+    // The JavaScript engine links `getrandom` and never calls it; this target has no source for it.
+    cargo.env("RUSTFLAGS", r#"--cfg getrandom_backend="unsupported""#);
+    cargo.args(PLUGINS.map(|name| format!("--package=dsh-plugin-{name}")));
+    cargo.args(RUNNERS.map(|name| format!("--package=dsh-runner-{name}")));
+    if let Some(rustc) = env::var_os("DSH_WASM_RUSTC").filter(|rustc| !rustc.is_empty()) {
+        // Cargo's library path would give this rustc the other toolchain's libraries.
+        cargo.env("RUSTC", rustc).env_remove("LD_LIBRARY_PATH");
+    } else if !has_target(WASM)? {
+        return Err(format!(
+            "the plugins need a wasm toolchain: run `rustup target add {WASM}`, or build with `make`"
+        )
+        .into());
+    }
+    run(cargo)?;
+    Ok(target_dir.join(WASM).join(PROFILE))
+}
+
+/// Statically linked, so that it runs in any image.
+fn build_helper(root: &Path, target_dir: &Path) -> Result<PathBuf> {
+    let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
+    let (musl, gnu) = (format!("{arch}-unknown-linux-musl"), format!("{arch}-unknown-linux-gnu"));
+    let (target, flags) = if has_target(&musl)? {
+        (musl, "-Clinker=rust-lld")
+    } else if env::var("HOST")? == gnu {
+        (gnu, "-Ctarget-feature=+crt-static")
+    } else {
+        return Err(format!("the helper runs in Linux containers: run `rustup target add {musl}`").into());
+    };
+    let target_dir = target_dir.join("helper");
+    let mut cargo = nested_cargo(root, &target_dir, &target)?;
+    cargo.arg("--package=dsh-helper").env("RUSTFLAGS", flags);
+    run(cargo)?;
+    Ok(target_dir.join(target).join(PROFILE).join("dsh-helper"))
+}
+
+fn nested_cargo(root: &Path, target_dir: &Path, target: &str) -> Result<Command> {
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo
+        .current_dir(root)
+        .args(["build", "--profile", PROFILE, "--target", target, "--target-dir"])
+        .arg(target_dir);
+    for outer in [
+        "RUSTFLAGS",
+        "CARGO_ENCODED_RUSTFLAGS",
+        "RUSTC_WORKSPACE_WRAPPER",
+        "CLIPPY_ARGS",
+        "CARGO_BUILD_BUILD_DIR",
+    ] {
+        cargo.env_remove(outer);
+    }
+    Ok(cargo)
+}
+
+fn run(mut cargo: Command) -> Result<()> {
+    if cargo.status()?.success() {
+        Ok(())
+    } else {
+        Err("the nested build failed; its errors are above".into())
+    }
+}
+
+fn has_target(target: &str) -> Result<bool> {
+    let printed =
+        Command::new(env::var("RUSTC")?).args(["--print", "target-libdir", "--target", target]).output()?;
+    Ok(Path::new(String::from_utf8(printed.stdout)?.trim()).is_dir())
+}
+
+fn binary(path: &Path) -> Result<String> {
+    let digest = hex::encode(Sha256::digest(fs::read(path)?));
+    Ok(format!("Binary {{ bytes: include_bytes!({path:?}), digest: {digest:?} }}"))
+}
+
+fn list_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        if !path.is_dir() {
+            files.push(path);
+        } else if name != "target" && !name.ends_with("cache") && !name.ends_with("cache__") {
+            list_files(&path, files)?;
+        }
+    }
+    Ok(())
+}

@@ -33,6 +33,12 @@ pub fn measure(path: &Path) -> io::Result<u64> {
     Ok(if metadata.is_dir() { fs::read_dir(path)?.filter_map(below).sum() } else { metadata.len() })
 }
 
+/// The name that a copy of `path` takes inside a folder. As with `cp`, `folder/.` means its contents.
+pub fn name_of(path: &Path) -> String {
+    let name = path.file_name().filter(|_| !path.as_os_str().as_encoded_bytes().ends_with(b"/."));
+    name.map_or(".".to_owned(), |name| name.to_string_lossy().into_owned())
+}
+
 /// Sends `path`. Symlinks below it stay symlinks; sockets, pipes and devices are left out.
 pub fn pack(path: &Path, stream: impl Write) -> Result<(), Fault> {
     let mut archive = tar::Builder::new(BufWriter::with_capacity(PART_SIZE, PartWriter(stream)));
@@ -70,13 +76,14 @@ fn append(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> R
     Ok(())
 }
 
-/// Receives an archive at `destination`, or under `name` there if it is a folder, as `cp -r` would.
+/// Receives an archive at `destination`, or under `name` there if it is a folder or ends in `/`.
 /// Returns the bytes written.
 ///
 /// The archive is not trusted: nothing is written outside that one file or folder, whatever its
 /// names and symlinks say, and set-id bits are dropped.
 pub fn unpack(stream: impl Read, destination: &Path, name: &str) -> Result<u64, Fault> {
-    let target = if destination.is_dir() { destination.join(name) } else { destination.to_owned() };
+    let is_folder = destination.is_dir() || destination.as_os_str().as_encoded_bytes().ends_with(b"/");
+    let target = if is_folder { destination.join(name) } else { destination.to_owned() };
     let mut parts = PartReader { stream, data: io::Cursor::default(), end: None };
     let unpacked = extract(&mut parts, &target)
         .and_then(|size| io::copy(&mut parts, &mut io::sink()).map(|_| size))

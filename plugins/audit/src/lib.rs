@@ -1,1 +1,76 @@
+//! The `audit` plugin: notes and the audit trail.
 
+mod event;
+
+use dsh_sdk::trace::{self, Query};
+use dsh_sdk::{Error, Project, Reply, Result, json};
+use serde::Deserialize;
+
+use event::{Event, Shown};
+
+dsh_sdk::plugin!("../plugin.json", {
+    "write_trace" => write_trace,
+    "read_traces" => read_traces,
+});
+
+/// Bytes of text in a reply.
+const BUDGET: usize = 29_000;
+
+/// One fewer than the host allows, since one extra entry is fetched to learn whether there are more.
+const MAX_LIMIT: u64 = 199;
+
+#[derive(Deserialize)]
+struct WriteTrace {
+    r#type: String,
+    text: String,
+}
+
+fn write_trace(args: WriteTrace, project: &Project) -> Result<Reply> {
+    if args.text.trim().is_empty() {
+        return Err(Error::invalid("text is empty, so nothing was recorded."));
+    }
+    project.write_trace(&args.r#type, &args.text)?;
+    Ok(Reply::new("Trace recorded", json!({ "recorded": true })))
+}
+
+#[derive(Deserialize)]
+struct ReadTraces {
+    r#type: Option<String>,
+    search: Option<String>,
+    #[serde(default)]
+    skip: u32,
+    limit: Option<u64>,
+    fields: Option<Vec<String>>,
+    output_max_len: Option<u64>,
+}
+
+fn read_traces(args: ReadTraces, project: &Project) -> Result<Reply> {
+    let limit = args.limit.unwrap_or(20).min(MAX_LIMIT) as u32;
+    let selectors = event::selectors(args.r#type.as_deref());
+    let search = args.search.filter(|search| !search.is_empty());
+    let found = trace::read(project, &Query { selectors, search, skip: args.skip, limit: limit + 1 })?;
+
+    let asked = |field: &str| args.fields.as_ref().map(|fields| fields.iter().any(|each| each == field));
+    let output_chars = args.output_max_len.unwrap_or(1000).min(BUDGET as u64 / 4) as usize;
+    let shown = Shown {
+        content: asked("content").unwrap_or(true),
+        exit_code: asked("exit_code").unwrap_or(false),
+        duration: asked("duration").unwrap_or(false),
+        output_chars: asked("output").unwrap_or(false).then_some(output_chars),
+    };
+    let (mut texts, mut entries, mut used) = (Vec::new(), Vec::new(), 0);
+    for entry in found.iter().take(limit as usize) {
+        let (text, fields) = Event::from(entry).show(&shown);
+        used += text.len();
+        if used > BUDGET && !texts.is_empty() {
+            break;
+        }
+        texts.push(text);
+        entries.push(fields);
+    }
+
+    let next_skip = (found.len() > entries.len()).then(|| args.skip as usize + entries.len());
+    texts.extend(next_skip.map(|skip| format!("[older entries: skip={skip}]")));
+    let text = if texts.is_empty() { "No trace entries found".to_owned() } else { texts.join("\n\n") };
+    Ok(Reply::new(text, json!({ "entries": entries, "next_skip": next_skip })))
+}

@@ -1,1 +1,96 @@
+//! The `projects` plugin: the life cycle of projects.
 
+use dsh_sdk::projects::{self, State, Summary};
+use dsh_sdk::{Project, Reply, Result, Value, json};
+use serde::Deserialize;
+
+dsh_sdk::plugin!("../plugin.json", {
+    "list_projects" => list_projects,
+    "create_project" => create_project,
+    "start_project" => start_project,
+    "stop_project" => stop_project,
+    "project_status" => project_status,
+});
+
+#[derive(Deserialize)]
+struct Create {
+    project_name: String,
+}
+
+fn list_projects(_: Value, project: &Project) -> Result<Reply> {
+    let all = projects::list(project)?;
+    let lines: Vec<String> =
+        all.iter().map(|each| [vec![headline(each)], warnings(each)].concat().join("\n")).collect();
+    let text = match lines.is_empty() {
+        true => "No projects yet. The project `default` is made when a tool first needs it.".to_owned(),
+        false => lines.join("\n"),
+    };
+    Ok(Reply::new(text, json!({ "projects": all.iter().map(fields).collect::<Value>() })))
+}
+
+fn create_project(args: Create, project: &Project) -> Result<Reply> {
+    let created = projects::create(project, &args.project_name)?;
+    Ok(Reply::new("Created. Pass it as project_name to other tools.", fields(&created)))
+}
+
+fn start_project(_: Value, project: &Project) -> Result<Reply> {
+    Ok(status(&projects::start(project)?))
+}
+
+fn stop_project(_: Value, project: &Project) -> Result<Reply> {
+    Ok(Reply::new("Stopped. Files and sessions are kept.", fields(&projects::stop(project)?)))
+}
+
+fn project_status(_: Value, project: &Project) -> Result<Reply> {
+    Ok(status(&projects::status(project)?))
+}
+
+fn status(summary: &Summary) -> Reply {
+    let mount = |(path, read_only): &(String, bool)| {
+        format!("{path}{}", if *read_only { " (read-only)" } else { "" })
+    };
+    let mut lines = vec![headline(summary)];
+    lines.extend(summary.sandbox_id.iter().map(|id| format!("container: {id}")));
+    lines.push(format!("working directory: {}", summary.working_directory));
+    lines.push(format!("mounts: {}", summary.mounts.iter().map(mount).collect::<Vec<_>>().join(", ")));
+    lines.extend(warnings(summary));
+    Reply::new(lines.join("\n"), fields(summary))
+}
+
+fn headline(summary: &Summary) -> String {
+    let facts = [state(summary), &summary.image, &summary.description];
+    format!(
+        "{}: {}",
+        summary.name,
+        facts.into_iter().filter(|fact| !fact.is_empty()).collect::<Vec<_>>().join(", ")
+    )
+}
+
+fn warnings(summary: &Summary) -> Vec<String> {
+    summary.warnings.iter().map(|warning| format!("warning: {warning}")).collect()
+}
+
+fn state(summary: &Summary) -> &'static str {
+    match summary.state {
+        State::Running => "running",
+        State::Stopped => "stopped",
+        State::Missing => "not started",
+        State::Unknown => "unknown",
+    }
+}
+
+fn fields(summary: &Summary) -> Value {
+    let mounts =
+        summary.mounts.iter().map(|(path, read_only)| json!({ "path": path, "readonly": read_only }));
+    json!({
+        "name": summary.name,
+        "description": summary.description,
+        "status": if summary.state == State::Missing { "missing" } else { state(summary) },
+        "backend": summary.backend,
+        "image": summary.image,
+        "container_id": summary.sandbox_id,
+        "working_directory": summary.working_directory,
+        "mounts": mounts.collect::<Value>(),
+        "warnings": summary.warnings,
+    })
+}

@@ -137,7 +137,7 @@ fn read_variables(dialect: Dialect, listing: &[u8]) -> BTreeMap<String, Variable
 fn without_readonly(declaration: &[u8], flags: &[u8]) -> Vec<u8> {
     let rest = declaration.get("declare ".len() + flags.len()..).unwrap_or_default();
     let flags: Vec<u8> = flags.iter().copied().filter(|&flag| flag != b'r').collect();
-    [b"declare ", if flags == b"-" { &b"--"[..] } else { &flags }, rest].concat()
+    [&b"declare "[..], if flags == b"-" { &b"--"[..] } else { &flags }, rest].concat()
 }
 
 fn is_name(text: &str) -> bool {

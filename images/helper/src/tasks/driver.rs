@@ -19,6 +19,9 @@ const READ_SIZE: usize = 64 << 10;
 /// The most that a pipe can hold. Whatever comes after that was written after the shell's exit.
 const DRAIN_SIZE: usize = 1 << 20;
 
+/// A quick command can end before its caller has asked to wait for it.
+const WAITER_DELAY: Duration = Duration::from_millis(100);
+
 /// As from `timeout`, and as from a shell for SIGKILL.
 const EXIT_TIMED_OUT: i32 = 124;
 const EXIT_KILLED: i32 = 137;
@@ -174,7 +177,8 @@ impl Driver {
             None
         });
 
-        let awaited = self.task.is_awaited() || self.follower.is_some();
+        let waiter_on_its_way = !self.start.background && self.started.elapsed() < WAITER_DELAY;
+        let awaited = self.task.is_awaited() || self.follower.is_some() || waiter_on_its_way;
         self.task.update(output_closed, |info| {
             (info.status, info.exit_code) = (status, exit_code);
             info.duration_ms = self.started.elapsed().as_millis() as u64;

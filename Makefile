@@ -1,0 +1,50 @@
+# Toolchains and build products live outside the checkout, so a fresh clone starts warm.
+export DSH_BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dsh-build
+export CARGO_TARGET_DIR ?= $(DSH_BUILD_CACHE)/target
+export DSH_TEST_PYTHON := $(DSH_BUILD_CACHE)/venv/bin/python
+
+CARGO = DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && export DSH_WASM_RUSTC && cargo
+DSH = $(CARGO_TARGET_DIR)/release/dsh
+PREFIX ?= $(HOME)/.local
+
+.PHONY: run build images install test test-setup lint bench python
+
+# With ARGS, runs that dsh command instead, and prints nothing else on standard output.
+run: images
+ifdef ARGS
+	@"$(DSH)" $(ARGS)
+else
+	@"$(DSH)" exec -- 'echo "Hello from $$(hostname), a sandbox with $$(python3 --version)."'
+	@printf '\nConnect an MCP client with:\n  claude mcp add dsh -- %s serve\n' "$(DSH)"
+	@printf 'or in its settings:\n  {"mcpServers": {"dsh": {"command": "%s", "args": ["serve"]}}}\n' "$(DSH)"
+endif
+
+build:
+	@$(CARGO) build --release --locked
+
+images: build
+	@scripts/images.sh "$(DSH)" default
+
+install: build
+	install -d "$(PREFIX)/bin"
+	install "$(DSH)" "$(PREFIX)/bin/dsh"
+
+# Most tests wait on containers, so more of them run at once than there are cores.
+test: test-setup
+	@$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads=4 $(ARGS)
+
+test-setup: python
+	@$(CARGO) test --workspace --locked --no-run
+	@scripts/images.sh "$(CARGO_TARGET_DIR)/debug/dsh" default builder busybox
+
+lint: python
+	cargo fmt --all --check
+	@$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	@scripts/lint-python.sh
+
+bench: build
+	@scripts/images.sh "$(DSH)" default builder
+	@$(CARGO) bench --locked --bench speed -- $(ARGS)
+
+python:
+	@scripts/python-env.sh

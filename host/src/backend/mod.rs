@@ -1,0 +1,127 @@
+//! Where sandboxes live. A backend makes one and gives a byte stream to its helper; all else is the
+//! sandbox protocol, and the same everywhere.
+
+pub mod docker;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::Result;
+use crate::project::Project;
+use crate::settings::BackendKind;
+
+/// Told what slow work is doing, a line at a time.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
+
+pub struct Wire {
+    pub from_helper: Box<dyn AsyncRead + Send + Unpin>,
+    pub to_helper: Box<dyn AsyncWrite + Send + Unpin>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Stopped,
+    Missing,
+    Unknown,
+}
+
+pub struct Inspection {
+    pub state: State,
+    pub id: Option<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Extent {
+    /// The sandbox, but not its home folder, tasks and sessions.
+    Sandbox,
+    Everything,
+}
+
+/// One project's sandbox. Only the project's keeper calls the methods that change anything.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    async fn inspect(&self) -> Result<Inspection>;
+
+    /// Gets what a new sandbox needs. It may take minutes, and may be dropped at any point.
+    async fn fetch(&self, progress: Progress<'_>) -> Result<()>;
+
+    /// Makes the sandbox if it is missing, and starts it if it is stopped.
+    async fn start(&self) -> Result<()>;
+
+    /// Whether starting it again would give it a newer helper.
+    fn has_old_helper(&self) -> Result<bool>;
+
+    async fn attach(&self) -> Result<Wire>;
+
+    async fn stop(&self) -> Result<()>;
+
+    async fn remove(&self, extent: Extent) -> Result<()>;
+}
+
+pub async fn open(project: &Project) -> Result<Box<dyn Backend>> {
+    match project.record.backend {
+        BackendKind::Docker => Ok(Box::new(docker::Sandbox::open(project).await?)),
+    }
+}
+
+/// Fails, saying why, unless projects of this kind could run.
+pub async fn probe(kind: BackendKind) -> Result<()> {
+    match kind {
+        BackendKind::Docker => docker::Engine::connect().await.map(drop),
+    }
+}
+
+/// What people and agents are told about a project.
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    pub name: String,
+    pub description: String,
+    pub backend: String,
+    pub image: String,
+    pub state: State,
+    pub container_id: Option<String>,
+    pub working_directory: String,
+    /// Mount points, each with whether it is read-only.
+    #[serde(skip)]
+    pub mounts: Vec<(String, bool)>,
+    pub warnings: Vec<String>,
+}
+
+impl Summary {
+    /// Trouble becomes a warning, so that one project cannot spoil a list.
+    pub async fn of(name: &str, project: Result<Project>) -> Self {
+        let inspect = async { open(project.as_ref().map_err(Clone::clone)?).await?.inspect().await };
+        let unknown = |fault: crate::Fault| Inspection {
+            state: State::Unknown,
+            id: None,
+            warnings: vec![fault.message],
+        };
+        let Inspection { state, id, warnings } = inspect.await.unwrap_or_else(unknown);
+        let project = project.ok();
+        let about = |fact: fn(&Project) -> String| project.as_ref().map(fact).unwrap_or_default();
+        let binds = project.iter().flat_map(Project::wanted_binds);
+        Self {
+            name: name.to_owned(),
+            description: about(|project| project.settings.description.clone()),
+            backend: about(|project| project.record.backend.into()),
+            image: about(|project| docker::image_of(project).to_owned()),
+            state,
+            container_id: id,
+            working_directory: about(|project| project.settings.working_directory().to_owned()),
+            mounts: binds.map(|bind| (bind.target, bind.read_only)).collect(),
+            warnings,
+        }
+    }
+
+    /// Of each of these projects.
+    pub async fn of_all(data: &crate::data::DataDir, names: &[crate::project::ProjectName]) -> Vec<Self> {
+        futures_util::future::join_all(
+            names.iter().map(|name| Self::of(name.as_str(), Project::open(data, name))),
+        )
+        .await
+    }
+}

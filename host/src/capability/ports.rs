@@ -1,0 +1,38 @@
+use serde_json::json;
+
+use super::Scope;
+use super::bindings::ports::{Host, Port};
+use super::bindings::{Handle, Outcome};
+use super::scope::{done, entry};
+use crate::keeper;
+use crate::plugin::Capability::Ports;
+
+impl Host for Scope {
+    async fn expose(&mut self, _: Handle, port: u16, host_port: Option<u16>) -> Outcome<Port> {
+        let (subject, expose) =
+            (port.to_string(), async { self.keeper()?.expose_port(port, host_port).await });
+        let entry = entry("ports.expose", &subject, json!({ "host_port": host_port }));
+        Ok(self.effect(Ports, entry, expose, |port| json!({ "url": port.url })).await?.into())
+    }
+
+    async fn close(&mut self, _: Handle, port: u16) -> Outcome<()> {
+        let close = async { self.keeper()?.close_port(port).await };
+        Ok(self.effect(Ports, entry("ports.close", &port.to_string(), json!({})), close, done).await?)
+    }
+
+    async fn list(&mut self, _: Handle) -> Outcome<Vec<Port>> {
+        let list = async { self.keeper()?.list_ports().await };
+        Ok(self
+            .query(Ports, entry("ports.list", "", json!({})), list)
+            .await?
+            .into_iter()
+            .map(Port::from)
+            .collect())
+    }
+}
+
+impl From<keeper::Port> for Port {
+    fn from(keeper::Port { port, listeners, host_port, url, problem }: keeper::Port) -> Self {
+        Self { port, listeners, host_port, url, problem }
+    }
+}

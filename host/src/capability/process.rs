@@ -1,0 +1,219 @@
+use dsh_protocol::process as wire;
+use serde_json::json;
+
+use super::Scope;
+use super::bindings::process::{Channel, Chunk, Command, Host, Session, Status, Task};
+use super::bindings::{Handle, Outcome};
+use super::scope::{done, entry};
+use crate::plugin::Capability::Process;
+use crate::{FaultKind, Result, lock, stored, text};
+
+/// Wide, so that programs do not wrap their lines.
+const AGENT_TERMINAL: wire::WindowSize = wire::WindowSize { rows: 50, columns: 200 };
+
+impl Host for Scope {
+    async fn start(&mut self, _: Handle, command: Command) -> Outcome<String> {
+        let Command { script, session, timeout_ms, background, tty } = command;
+        let start = async {
+            let time_limit = self.project()?.settings.time_limit().as_millis() as u64;
+            let timeout_ms = timeout_ms.or((!background).then_some(time_limit));
+            let terminal = tty.then_some(AGENT_TERMINAL);
+            let start =
+                wire::Start { script, session, timeout_ms, background, terminal, ..wire::Start::default() };
+            self.start_task(start, |start| start).await.map(|(id, _)| id)
+        };
+        Ok(self.admitted(&Process, "process.start", start).await?)
+    }
+
+    async fn wait(
+        &mut self,
+        _: Handle,
+        id: String,
+        timeout_ms: Option<u64>,
+        beyond: Option<u64>,
+    ) -> Outcome<Task> {
+        let wait = async {
+            self.witness(self.keeper()?.call(wire::Wait { id: id.clone(), timeout_ms, beyond }).await?)
+        };
+        self.query(Process, entry("process.wait", &id, json!({})), wait).await.map(Task::from)
+    }
+
+    async fn read(
+        &mut self,
+        _: Handle,
+        id: String,
+        offset: u64,
+        end: u64,
+        only: Option<Channel>,
+    ) -> Outcome<Vec<Chunk>> {
+        let only =
+            only.map(
+                |channel| {
+                    if channel == Channel::Stdout { wire::Channel::Stdout } else { wire::Channel::Stderr }
+                },
+            );
+        let read = wire::ReadOutput { id: id.clone(), offset, end, only };
+        let read = async {
+            match self.output_at_hand(&read) {
+                Some(chunks) => Ok(chunks),
+                None => self.keeper()?.call(read).await,
+            }
+        };
+        let chunks = self
+            .query(Process, entry("process.read", &id, json!({ "offset": offset, "end": end })), read)
+            .await?;
+        Ok(chunks.into_iter().map(Chunk::from).collect())
+    }
+
+    async fn write(&mut self, _: Handle, id: String, data: Vec<u8>) -> Outcome<()> {
+        let entry = entry("process.write", &id, json!({ "input": String::from_utf8_lossy(&data) }));
+        let write = async { self.keeper()?.call(wire::Write { id: id.clone(), data }).await };
+        Ok(self.effect(Process, entry, write, done).await?)
+    }
+
+    async fn kill(&mut self, _: Handle, id: String) -> Outcome<Task> {
+        Ok(self
+            .effect(Process, entry("process.kill", &id, json!({})), self.kill_task(&id), done)
+            .await?
+            .into())
+    }
+
+    async fn running(&mut self, _: Handle) -> Outcome<Vec<Task>> {
+        let list = async { self.keeper()?.call(wire::Running {}).await };
+        Ok(self
+            .query(Process, entry("process.running", "", json!({})), list)
+            .await?
+            .into_iter()
+            .map(Task::from)
+            .collect())
+    }
+
+    async fn sessions(&mut self, _: Handle) -> Outcome<Vec<Session>> {
+        let list = async {
+            self.keeper()?.call(wire::Sessions {}).await?.into_iter().map(|each| self.session(each)).collect()
+        };
+        self.query(Process, entry("process.sessions", "", json!({})), list).await
+    }
+
+    async fn get_session(&mut self, _: Handle, id: String) -> Outcome<Session> {
+        let get = async { self.session(self.keeper()?.call(wire::GetSession { id: id.clone() }).await?) };
+        self.query(Process, entry("process.get_session", &id, json!({})), get).await
+    }
+
+    async fn destroy_session(&mut self, _: Handle, id: String) -> Outcome<()> {
+        let destroy = async { self.keeper()?.call(wire::DestroySession { id: id.clone() }).await };
+        Ok(self.effect(Process, entry("process.destroy_session", &id, json!({})), destroy, done).await?)
+    }
+}
+
+impl Scope {
+    /// Gives the task an id and the project's settings, records it, and sends the request that starts it.
+    pub(super) async fn start_task<C: dsh_protocol::Call>(
+        &self,
+        start: wire::Start,
+        request: impl FnOnce(wire::Start) -> C,
+    ) -> Result<(String, crate::keeper::Stream)> {
+        let id = stored::new_id()?;
+        let start = wire::Start { id: id.clone(), launch: self.project()?.settings.launch(), ..start };
+        let details = json!({
+            "command": start.script,
+            "session": start.session,
+            "timeout_ms": start.timeout_ms,
+            "background": start.background,
+            "tty": start.terminal.is_some(),
+        });
+        self.call.database.open_task(&self.call.author, &id, details)?;
+        if !start.background {
+            lock(&self.notes).unfinished.push(id.clone());
+            let activity = Some(format!("running {}", text::glimpse(&start.script)));
+            *lock(&self.call.status) = super::Status { activity, task: Some(id.clone()) };
+        }
+        match self.keeper()?.open(request(start)).await {
+            Ok((_, stream)) => Ok((id, stream)),
+            // It may be running. If so, the keeper will write its outcome.
+            Err(fault) if fault.kind == FaultKind::Interrupted => Err(fault),
+            Err(fault) => {
+                lock(&self.notes).unfinished.retain(|each| *each != id);
+                self.call.database.abandon_task(&id, &fault).and(Err(fault))
+            }
+        }
+    }
+
+    /// Records a task's ending, if this is news of one.
+    pub(super) fn witness(&self, progress: wire::Progress) -> Result<wire::Task> {
+        let task = progress.task.clone();
+        if task.status != wire::Status::Running {
+            self.call.database.close_task(&progress)?;
+            let mut notes = lock(&self.notes);
+            notes.unfinished.retain(|id| *id != task.id);
+            notes.ended = Some(progress);
+        }
+        Ok(task)
+    }
+
+    async fn kill_task(&self, id: &str) -> Result<wire::Task> {
+        self.witness(self.keeper()?.call(wire::Kill { id: id.to_owned() }).await?)
+    }
+
+    /// Kills the foreground tasks of a call that was cancelled.
+    pub async fn kill_unfinished(&self) {
+        let unfinished = std::mem::take(&mut lock(&self.notes).unfinished);
+        for id in unfinished {
+            if let Err(fault) = self.kill_task(&id).await {
+                tracing::warn!("cannot cancel task {id}: {fault}");
+            }
+        }
+    }
+
+    fn output_at_hand(&self, read: &wire::ReadOutput) -> Option<Vec<wire::Chunk>> {
+        let notes = lock(&self.notes);
+        let wire::Progress { task, excerpt } = notes.ended.as_ref()?;
+        let is_whole = excerpt.iter().map(|chunk| chunk.data.len() as u64).sum::<u64>() == task.output_size;
+        let asks_for_all = (read.offset, read.end, read.only) == (0, task.output_size, None);
+        (task.id == read.id && is_whole && asks_for_all).then(|| excerpt.clone())
+    }
+
+    fn session(&self, session: wire::Session) -> Result<Session> {
+        let wire::Session { id, directory, variables, last_command, created_ms, used_ms } = session;
+        let directory = directory.unwrap_or(self.project()?.settings.working_directory().to_owned());
+        Ok(Session { id, directory, variables, last_command, created_ms, used_ms })
+    }
+}
+
+impl From<wire::Task> for Task {
+    fn from(task: wire::Task) -> Self {
+        Self {
+            id: task.id,
+            command: task.command,
+            status: match task.status {
+                wire::Status::Running => Status::Running,
+                wire::Status::Completed => Status::Completed,
+                wire::Status::Failed => Status::Failed,
+                wire::Status::TimedOut => Status::TimedOut,
+                wire::Status::Cancelled => Status::Cancelled,
+                wire::Status::Lost => Status::Lost,
+            },
+            exit_code: task.exit_code,
+            session: task.session,
+            state_changed: task.state_changed,
+            directory: task.directory,
+            background: task.background,
+            tty: task.tty,
+            started_ms: task.started_ms,
+            duration_ms: task.duration_ms,
+            output_size: task.output_size,
+            stderr_size: task.stderr_size,
+            note: task.note,
+        }
+    }
+}
+
+impl From<wire::Chunk> for Chunk {
+    fn from(wire::Chunk { channel, offset, data }: wire::Chunk) -> Self {
+        Self {
+            channel: if channel == wire::Channel::Stdout { Channel::Stdout } else { Channel::Stderr },
+            offset,
+            data,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+use serde_json::json;
+
+use super::Scope;
+use super::bindings::projects::{Host, State, Summary};
+use super::bindings::{Handle, Outcome};
+use super::scope::{done, entry};
+use crate::data::DataDir;
+use crate::plugin::Capability::Projects;
+use crate::project::{Blueprint, Project, ProjectName};
+use crate::settings::{BackendKind, Config};
+use crate::{Fault, Result, backend};
+
+/// Fills in the operator's defaults, and makes nothing unless the project could run.
+pub async fn create_project(
+    data: &DataDir,
+    name: &ProjectName,
+    kind: Option<BackendKind>,
+    blueprint: Blueprint,
+) -> Result<Project> {
+    let config = Config::load(data)?;
+    let kind = kind.map_or_else(|| config.backend(), Ok)?;
+    backend::probe(kind).await?;
+    Project::create(
+        data,
+        name,
+        &Blueprint { backend: kind, image: blueprint.image.or(config.image), ..blueprint },
+    )
+}
+
+impl Host for Scope {
+    async fn list(&mut self, _: Handle) -> Outcome<Vec<Summary>> {
+        let list = async {
+            let mut names = Project::names(&self.call.data);
+            names.retain(|name| self.call.pinned.as_ref().is_none_or(|pinned| pinned == name));
+            Ok(backend::Summary::of_all(&self.call.data, &names)
+                .await
+                .into_iter()
+                .map(Summary::from)
+                .collect())
+        };
+        self.query(Projects, entry("projects.list", "", json!({})), list).await
+    }
+
+    async fn create(&mut self, _: Handle, name: String) -> Outcome<Summary> {
+        let project = self.create_project(&name, None, Blueprint::default()).await?;
+        Ok(backend::Summary::of(&name, Ok(project)).await.into())
+    }
+
+    async fn status(&mut self, _: Handle) -> Outcome<Summary> {
+        self.query(Projects, entry("projects.status", "", json!({})), self.summary()).await.map(Summary::from)
+    }
+
+    async fn start(&mut self, _: Handle) -> Outcome<Summary> {
+        Ok(self.start_project().await?.into())
+    }
+
+    async fn stop(&mut self, _: Handle) -> Outcome<Summary> {
+        self.stop_project().await?;
+        Ok(self.summary().await?.into())
+    }
+}
+
+impl Scope {
+    pub async fn create_project(
+        &self,
+        name: &str,
+        kind: Option<BackendKind>,
+        blueprint: Blueprint,
+    ) -> Result<Project> {
+        let create = async {
+            match &self.call.pinned {
+                Some(pinned) => Err(Fault::denied(format!("This server is held to the project `{pinned}`."))),
+                None => create_project(&self.call.data, &name.parse()?, kind, blueprint).await,
+            }
+        };
+        self.effect(Projects, entry("projects.create", name, json!({})), create, done).await
+    }
+
+    pub async fn start_project(&self) -> Result<backend::Summary> {
+        let start = async { self.keeper()?.start().await };
+        self.effect(Projects, entry("projects.start", "", json!({})), start, done).await?;
+        self.summary().await
+    }
+
+    pub async fn stop_project(&self) -> Result<()> {
+        let stop = async { self.keeper()?.stop().await };
+        self.effect(Projects, entry("projects.stop", "", json!({})), stop, done).await
+    }
+
+    async fn summary(&self) -> Result<backend::Summary> {
+        let project = self.project()?;
+        Ok(backend::Summary::of(project.name.as_str(), Ok(project.clone())).await)
+    }
+}
+
+impl From<backend::Summary> for Summary {
+    fn from(summary: backend::Summary) -> Self {
+        Self {
+            name: summary.name,
+            description: summary.description,
+            backend: summary.backend,
+            image: summary.image,
+            state: match summary.state {
+                backend::State::Running => State::Running,
+                backend::State::Stopped => State::Stopped,
+                backend::State::Missing => State::Missing,
+                backend::State::Unknown => State::Unknown,
+            },
+            sandbox_id: summary.container_id,
+            working_directory: summary.working_directory,
+            mounts: summary.mounts,
+            warnings: summary.warnings,
+        }
+    }
+}

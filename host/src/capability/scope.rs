@@ -1,0 +1,238 @@
+//! One plugin's view of one call, and the path that every capability takes: gate, record, act, record.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use dsh_protocol::process::Progress;
+use serde_json::{Value, json};
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+
+use super::bindings::Outcome;
+use super::{Grants, Toolbox};
+use crate::data::DataDir;
+use crate::database::{Author, Database, Entry};
+use crate::keeper::Keeper;
+use crate::plugin::Capability;
+use crate::project::{Project, ProjectName};
+use crate::settings::Config;
+use crate::{Fault, Result, lock};
+
+/// Each one is an entry in the trail, so a plugin that loops must run out of them.
+const MAX_CAPABILITY_CALLS: usize = 100_000;
+
+/// What a client's call shares with the calls that it makes in turn.
+#[derive(Clone)]
+pub struct Call {
+    pub data: DataDir,
+    pub config: Arc<Config>,
+    pub toolbox: Arc<dyn Toolbox>,
+    /// The only project in sight, if the server is held to one.
+    pub pinned: Option<ProjectName>,
+    pub project: Option<Arc<Project>>,
+    /// The project's, or the host's for a call without one.
+    pub database: Database,
+    pub author: Author,
+    pub cancel: CancellationToken,
+    pub reply_by: Instant,
+    pub status: Arc<Mutex<Status>>,
+    /// How many tools deep this is.
+    pub depth: usize,
+}
+
+/// What a call is busy with, for a client that is kept waiting.
+#[derive(Debug, Clone, Default)]
+pub struct Status {
+    pub activity: Option<String>,
+    pub task: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Scope(Arc<Inner>);
+
+pub struct Inner {
+    pub call: Call,
+    pub(super) grants: Grants,
+    pub(super) script: Option<String>,
+    pub(super) notes: Mutex<Notes>,
+    keeper: Option<Keeper>,
+    calls: AtomicUsize,
+    clock: Mutex<Clock>,
+    /// Read for the length of each effect, so that cancelling can wait for its outcome.
+    effects: RwLock<()>,
+}
+
+/// What the capabilities keep between their calls.
+#[derive(Default)]
+pub(super) struct Notes {
+    /// Foreground tasks that have not been seen to end.
+    pub unfinished: Vec<String>,
+    /// The last task seen to end. Its excerpt is usually all of its output, which saves a round trip.
+    pub ended: Option<Progress>,
+    pub logged_lines: usize,
+    /// Why the plugin is about to trap, or what it was refused in a way that has no words.
+    pub explanation: Option<String>,
+}
+
+/// Measures the plugin's own time: it stands still while a capability is at work.
+struct Clock {
+    spent: Duration,
+    running_since: Instant,
+    waiting: usize,
+}
+
+struct Waiting<'a>(&'a Mutex<Clock>);
+
+impl Deref for Scope {
+    type Target = Inner;
+
+    fn deref(&self) -> &Inner {
+        &self.0
+    }
+}
+
+impl Scope {
+    pub fn new(call: Call, grants: Grants, script: Option<String>) -> Self {
+        let clock = Clock { spent: Duration::ZERO, running_since: Instant::now(), waiting: 0 };
+        Self(Arc::new(Inner {
+            keeper: call.project.as_deref().map(Keeper::of),
+            call,
+            grants,
+            script,
+            notes: Mutex::default(),
+            calls: AtomicUsize::new(0),
+            clock: Mutex::new(clock),
+            effects: RwLock::default(),
+        }))
+    }
+
+    pub fn project(&self) -> Result<&Project> {
+        self.call.project.as_deref().ok_or_else(no_project)
+    }
+
+    pub(super) fn keeper(&self) -> Result<&Keeper> {
+        self.keeper.as_ref().ok_or_else(no_project)
+    }
+
+    /// Does something that changes the world. Its intent is recorded first, or it does not happen.
+    pub async fn effect<T>(
+        &self,
+        needed: Capability,
+        entry: Entry<'_>,
+        work: impl Future<Output = Result<T>>,
+        outcome: impl FnOnce(&T) -> Value,
+    ) -> Result<T> {
+        self.admitted(&needed, entry.action, async {
+            let intent = self.call.database.intend(&self.call.author, entry)?;
+            let result = work.await;
+            let details = result.as_ref().map_or_else(|fault| json!({ "error": fault.message }), outcome);
+            if let Err(fault) = self.call.database.conclude(intent, details, result.is_err()) {
+                // It has happened, so the caller must hear that it has.
+                tracing::error!("{fault}");
+            }
+            result
+        })
+        .await
+    }
+
+    /// Finds something out. It is recorded once it is known, or it is withheld.
+    pub(super) async fn query<T>(
+        &self,
+        needed: Capability,
+        mut entry: Entry<'_>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Outcome<T> {
+        let _waiting = self.admit(&needed, entry.action)?;
+        let result = work.await;
+        if let Err(fault) = &result {
+            entry.details["error"] = json!(fault.message);
+        }
+        self.call.database.observe(&self.call.author, entry, result.is_err())?;
+        Ok(result?)
+    }
+
+    /// For an effect that writes its own records. Cancelling waits for it.
+    pub(super) async fn admitted<T>(
+        &self,
+        needed: &Capability,
+        action: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let _waiting = self.admit(needed, action)?;
+        let _uninterrupted = self.effects.read().await;
+        if self.call.cancel.is_cancelled() { Err(cancelled()) } else { work.await }
+    }
+
+    fn admit(&self, needed: &Capability, action: &str) -> Result<Waiting<'_>> {
+        let refusal = match self.calls.fetch_add(1, Ordering::Relaxed) {
+            count if count < MAX_CAPABILITY_CALLS => self.grants.check(needed).err(),
+            count => {
+                let fault =
+                    Fault::limit(format!("One tool call may use capabilities {MAX_CAPABILITY_CALLS} times."));
+                if count > MAX_CAPABILITY_CALLS {
+                    return Err(fault);
+                }
+                Some(fault)
+            }
+        };
+        if let Some(fault) = refusal {
+            let entry =
+                Entry { action: "gate.refuse", subject: action, details: json!({ "error": fault.message }) };
+            return self.call.database.observe(&self.call.author, entry, true).and(Err(fault));
+        }
+        let mut clock = lock(&self.clock);
+        clock.spent = clock.read();
+        clock.waiting += 1;
+        Ok(Waiting(&self.clock))
+    }
+
+    /// How long the plugin has run, apart from its time in capabilities.
+    pub fn own_time(&self) -> Duration {
+        lock(&self.clock).read()
+    }
+
+    /// Resolves once the call is cancelled and no effect is under way.
+    pub async fn cancelled(&self) -> Fault {
+        self.call.cancel.cancelled().await;
+        drop(self.effects.write().await);
+        cancelled()
+    }
+
+    /// What the plugin, or the gate, had to say about a failure.
+    pub fn explanation(&self) -> Option<String> {
+        lock(&self.notes).explanation.take()
+    }
+}
+
+impl Clock {
+    fn read(&self) -> Duration {
+        if self.waiting > 0 { self.spent } else { self.spent + self.running_since.elapsed() }
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let mut clock = lock(self.0);
+        (clock.waiting, clock.running_since) = (clock.waiting - 1, Instant::now());
+    }
+}
+
+/// An entry for the trail.
+pub(super) fn entry<'a>(action: &'a str, subject: &'a str, details: Value) -> Entry<'a> {
+    Entry { action, subject, details }
+}
+
+/// For an effect whose success needs no more words.
+pub(super) fn done<T>(_: &T) -> Value {
+    json!({})
+}
+
+fn cancelled() -> Fault {
+    Fault::failed("The call was cancelled.")
+}
+
+fn no_project() -> Fault {
+    Fault::invalid("This tool is declared with \"project\": false, so it has no project to act on.")
+}

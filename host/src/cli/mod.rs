@@ -1,0 +1,164 @@
+//! The `dsh` command.
+
+mod console;
+mod copy;
+mod plugin;
+mod projects;
+mod terminal;
+mod tools;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::capability::{Grants, Scope};
+use crate::data::DataDir;
+use crate::dispatch::{Caller, Host};
+use crate::mcp::{self, Replies};
+use crate::project::{Project, ProjectName};
+use crate::settings::Config;
+use crate::stored::About;
+use crate::{Result, keeper, runtime};
+
+/// Persistent, isolated workspaces for AI agents, over MCP.
+#[derive(Parser)]
+#[command(name = "dsh", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP on standard input and output
+    Serve {
+        /// Make this the default project, and the only one in sight
+        #[arg(short, long)]
+        project: Option<ProjectName>,
+        #[arg(long, value_enum, default_value_t)]
+        replies: Replies,
+    },
+    /// Call one tool, as an MCP client would
+    Call(tools::Call),
+    /// List the tools
+    Tools(tools::List),
+    /// Run a command in a sandbox, with live output and its exit code
+    Exec(terminal::Exec),
+    /// Open a terminal in a sandbox
+    Shell { project: Option<ProjectName> },
+    /// Copy a file or folder into or out of a sandbox
+    Cp(copy::Copy),
+    /// Make a project
+    Create(projects::Create),
+    /// Start a project's sandbox
+    Start { project: ProjectName },
+    /// Stop a project's sandbox; its files and sessions stay
+    Stop { project: ProjectName },
+    /// Make a project's container afresh; its workspace and home folder stay
+    Rebuild(projects::Rebuild),
+    /// Remove a project; its workspace stays
+    Rm(projects::Remove),
+    /// Show the engine, the default image and the projects
+    Status(projects::Status),
+    /// Build one of dsh's images
+    Build(projects::Build),
+    /// Check the audit trail
+    #[command(subcommand)]
+    Audit(projects::Audit),
+    /// Add, write and manage plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+
+    #[command(hide = true)]
+    Keeper { project: ProjectName },
+    #[command(hide = true)]
+    Compile {
+        #[arg(long)]
+        built_in: bool,
+    },
+}
+
+/// Runs the command line that this process was given.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let level =
+        std::env::var("DSH_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::ERROR);
+    let level = if matches!(command, Command::Keeper { .. }) { level.max(LevelFilter::INFO) } else { level };
+    tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
+    start(command).unwrap_or_else(|fault| {
+        console::tell(format_args!("dsh: {fault}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn start(command: Command) -> Result<ExitCode> {
+    let data = DataDir::open()?;
+    // One thread spares every message a hand-over. A plugin that computes yields every few milliseconds.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().about("dsh")?;
+    let result = runtime.block_on(run(data, command));
+    // A thread that is reading standard input would never finish.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(data: DataDir, command: Command) -> Result<ExitCode> {
+    let operator = Operator(Host::new(data.clone(), None));
+    match command {
+        Command::Call(call) => return call.run(&operator.0).await,
+        Command::Exec(exec) => return exec.run(&operator).await,
+        Command::Shell { project } => return terminal::shell(&operator, &project.unwrap_or_default()).await,
+        Command::Serve { project, replies } => mcp::serve_stdio(Host::new(data, project), replies).await,
+        Command::Tools(list) => list.run(data),
+        Command::Cp(copy) => copy.run(&operator).await,
+        Command::Create(create) => create.run(&operator).await,
+        Command::Start { project } => projects::start(&operator, &project).await,
+        Command::Stop { project } => projects::stop(&operator, &project).await,
+        Command::Rebuild(rebuild) => rebuild.run(&operator).await,
+        Command::Rm(remove) => remove.run(&operator).await,
+        Command::Status(status) => status.run(&data).await,
+        Command::Build(build) => build.run(&data).await,
+        Command::Audit(audit) => audit.run(&data),
+        Command::Plugin(command) => command.run(&operator).await,
+        Command::Keeper { project } => keeper::run(&data, &project).await,
+        Command::Compile { built_in } => runtime::cache::compile_here(&data, built_in),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+/// The person at the command line.
+struct Operator(Arc<Host>);
+
+impl Operator {
+    fn caller() -> Caller {
+        Caller { client: "dsh command line".to_owned(), ..Caller::default() }
+    }
+
+    fn data(&self) -> &DataDir {
+        &self.0.data
+    }
+
+    /// For acting on a project, or on none.
+    fn scope(&self, project: Option<Project>) -> Result<Scope> {
+        let call = self.0.begin(Config::load(self.data())?, project, &Self::caller())?;
+        Ok(Scope::new(call, Grants::of_operator(), None))
+    }
+
+    /// For a project whose sandbox is running, however long that takes.
+    async fn enter(&self, name: &ProjectName) -> Result<Scope> {
+        let project = self.0.project(name).await?;
+        let (keeper, spinner) = (keeper::Keeper::of(&project), std::cell::OnceCell::new());
+        loop {
+            match keeper.start().await {
+                Err(fault) if fault.kind == crate::FaultKind::Preparing => {
+                    let doing = fault.message.lines().next().and_then(|line| line.split_once("dsh is "));
+                    spinner
+                        .get_or_init(console::Spinner::new)
+                        .show(doing.map_or("starting", |(_, doing)| doing));
+                }
+                started => return started.and_then(|()| self.scope(Some(project))),
+            }
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! The commands for the life cycle of projects and images.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::Operator;
+use super::console::{self, Spinner, confirm, say};
+use crate::Result;
+use crate::backend::docker::{DEFAULT_IMAGE, Engine, Recipe};
+use crate::backend::{self, Summary};
+use crate::data::DataDir;
+use crate::database::Database;
+use crate::project::{Blueprint, Project, ProjectName};
+use crate::settings::BackendKind;
+use crate::stored::About;
+
+#[derive(clap::Args)]
+pub struct Create {
+    project: ProjectName,
+    #[arg(long)]
+    backend: Option<BackendKind>,
+    /// Any Linux image [default: dsh's development image]
+    #[arg(long)]
+    image: Option<String>,
+    /// The host folder to mount at /workspace [default: one in the data folder]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    #[arg(long)]
+    description: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Rebuild {
+    project: ProjectName,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Remove {
+    project: ProjectName,
+    /// Delete the workspace too
+    #[arg(long)]
+    delete_workspace: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Status {
+    /// Show only this project
+    project: Option<ProjectName>,
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Build {
+    #[arg(value_enum, default_value = "default")]
+    image: Recipe,
+    /// Build on this Debian or Ubuntu image [default: debian:bookworm-slim]
+    #[arg(long)]
+    base: Option<String>,
+    /// Build afresh even if the image exists
+    #[arg(short, long)]
+    force: bool,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Audit {
+    /// Check the hash chain of one project's trail, or of all
+    Verify { project: Option<ProjectName> },
+}
+
+impl Create {
+    pub async fn run(self, operator: &Operator) -> Result<()> {
+        let Self { project, backend, image, workspace, description } = self;
+        let blueprint = Blueprint { image, workspace, description, ..Blueprint::default() };
+        let project = operator.scope(None)?.create_project(project.as_str(), backend, blueprint).await?;
+        let (workspace, settings) = (project.workspace(), project.settings_path());
+        say(format_args!(
+            "Created {}.\nWorkspace: {}\nSettings:  {}",
+            project.name,
+            workspace.display(),
+            settings.display()
+        ));
+        Ok(())
+    }
+}
+
+pub async fn start(operator: &Operator, name: &ProjectName) -> Result<()> {
+    let summary = operator.enter(name).await?.start_project().await?;
+    summary.warnings.iter().for_each(|warning| console::tell(format_args!("warning: {warning}")));
+    say(format_args!("Started {name} ({}).", summary.container_id.unwrap_or_default()));
+    Ok(())
+}
+
+pub async fn stop(operator: &Operator, name: &ProjectName) -> Result<()> {
+    operator.scope(Some(Project::open_without_settings(operator.data(), name)?))?.stop_project().await?;
+    say(format_args!("Stopped {name}."));
+    Ok(())
+}
+
+impl Rebuild {
+    pub async fn run(self, operator: &Operator) -> Result<()> {
+        let (name, project) = (&self.project, Project::open(operator.data(), &self.project)?);
+        confirm(
+            format_args!(
+                "Rebuild {name}? Its tasks end, and all but its workspace, home folder and mounts is lost."
+            ),
+            self.yes,
+        )?;
+        // The old container stays if the new one could not be made.
+        let spinner = Spinner::new();
+        backend::open(&project).await?.fetch(&|line| spinner.show(line)).await?;
+        drop(spinner);
+        operator.scope(Some(project))?.discard_sandbox().await?;
+        start(operator, name).await
+    }
+}
+
+impl Remove {
+    pub async fn run(self, operator: &Operator) -> Result<()> {
+        let (data, name) = (operator.data(), &self.project);
+        // Only the settings know where the workspace is, so deleting it needs them to be sound.
+        let (project, workspace) = match Project::open(data, name) {
+            Ok(project) => (project.clone(), Some(project.workspace())),
+            Err(fault) if self.delete_workspace => return Err(fault),
+            Err(_) => (Project::open_without_settings(data, name)?, None),
+        };
+        let place =
+            workspace.as_ref().map(|workspace| format!(" {}", workspace.display())).unwrap_or_default();
+        let fate = if self.delete_workspace { "is deleted too" } else { "is kept" };
+        if self.delete_workspace {
+            project.binds()?;
+        }
+        confirm(
+            format_args!(
+                "Remove {name} with its container, home folder, tools and trail? The workspace{place} {fate}."
+            ),
+            self.yes,
+        )?;
+        operator.scope(None)?.remove_project(&project).await?;
+        if let Some(workspace) = workspace.filter(|_| self.delete_workspace) {
+            std::fs::remove_dir_all(&workspace)
+                .about(format!("Removed {name}, but not all of {}", workspace.display()))?;
+        }
+        say(format_args!("Removed {name}. The workspace{place} {fate}."));
+        Ok(())
+    }
+}
+
+impl Status {
+    pub async fn run(self, data: &DataDir) -> Result<()> {
+        let names = match self.project {
+            Some(name) => vec![Project::open_without_settings(data, &name)?.name],
+            None => Project::names(data),
+        };
+        let (engine, projects) = (Engine::connect().await, Summary::of_all(data, &names).await);
+        let has_image = match &engine {
+            Ok(engine) => engine.has_image(DEFAULT_IMAGE).await?,
+            Err(_) => false,
+        };
+        if self.json {
+            let docker = match &engine {
+                Ok(engine) => {
+                    json!({ "running": true, "version": engine.version, "address": engine.address })
+                }
+                Err(fault) => json!({ "running": false, "error": fault.message }),
+            };
+            let image = json!({ "name": DEFAULT_IMAGE, "exists": has_image });
+            console::say_json(
+                &json!({ "data_dir": data.root().display().to_string(), "docker": docker, "image": image, "projects": projects }),
+            );
+            return Ok(());
+        }
+
+        say(format_args!("Data:   {}", data.root().display()));
+        match &engine {
+            Ok(engine) => {
+                say(format_args!("Docker: {} at {}", engine.version, engine.address));
+                say(format_args!(
+                    "Image:  {DEFAULT_IMAGE}{}",
+                    if has_image { "" } else { " is not built yet; run `dsh build`" }
+                ));
+            }
+            Err(fault) => say(format_args!("Docker: {fault}")),
+        }
+        if projects.is_empty() {
+            say("\nNo projects yet.");
+            return Ok(());
+        }
+        say("");
+        let row = |each: &Summary| {
+            vec![
+                each.name.clone(),
+                format!("{:?}", each.state).to_lowercase(),
+                each.image.clone(),
+                each.description.clone(),
+            ]
+        };
+        let heading = ["PROJECT", "STATE", "IMAGE", "DESCRIPTION"].map(str::to_owned).to_vec();
+        console::table(&std::iter::once(heading).chain(projects.iter().map(row)).collect::<Vec<_>>());
+        for project in &projects {
+            let is_news =
+                |warning: &&String| engine.as_ref().err().is_none_or(|fault| fault.message != **warning);
+            project
+                .warnings
+                .iter()
+                .filter(is_news)
+                .for_each(|warning| say(format_args!("warning: {}: {warning}", project.name)));
+        }
+        Ok(())
+    }
+}
+
+impl Build {
+    pub async fn run(self, data: &DataDir) -> Result<()> {
+        let (engine, tag, spinner) = (Engine::connect().await?, self.image.tag(), Spinner::new());
+        let progress = |line: &str| spinner.show(line);
+        if self.force || self.base.is_some() {
+            engine.build(self.image, self.base.as_deref(), self.force, &progress).await?;
+        } else {
+            engine.ensure_built(data, self.image, &progress).await?;
+        }
+        drop(spinner);
+        say(format_args!("The image {tag} is ready."));
+        Ok(())
+    }
+}
+
+impl Audit {
+    pub fn run(self, data: &DataDir) -> Result<()> {
+        let Self::Verify { project } = self;
+        let report = |name: &str, database: Result<Database>| {
+            let (entries, hash) = database?
+                .verify()
+                .map_err(|fault| crate::Fault { message: format!("{name}: {fault}"), ..fault })?;
+            say(format_args!("{name}: {entries} entries, intact; last hash {hash}"));
+            Ok(())
+        };
+        let of_project = |name: &ProjectName| {
+            report(name.as_str(), Project::open_without_settings(data, name)?.open_database())
+        };
+        match project {
+            Some(name) => of_project(&name),
+            None => report("(host)", Database::open(&data.database()))
+                .and_then(|()| Project::names(data).iter().try_for_each(of_project)),
+        }
+    }
+}

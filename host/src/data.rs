@@ -1,0 +1,116 @@
+//! The data folder, which holds all of dsh's state.
+
+use std::env;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stored::{self, About, Stored};
+use crate::{Fault, Result};
+
+const DATA_VARIABLE: &str = "DSH_DATA_DIR";
+const CACHE_VARIABLE: &str = "DSH_CACHE_DIR";
+
+#[derive(Debug, Clone)]
+pub struct DataDir(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    root: PathBuf,
+    cache: PathBuf,
+    id: String,
+    /// Noted at start-up: after an upgrade the running program's own path reads "(deleted)".
+    program: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    id: String,
+}
+
+impl Stored for Identity {
+    const VERSION: u32 = 1;
+}
+
+impl DataDir {
+    /// Opens the folder that the environment names, or the platform's, making it if need be.
+    pub fn open() -> Result<Self> {
+        let named = |variable| env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let root = named(DATA_VARIABLE).or_else(|| Some(dirs::data_dir()?.join("dsh")));
+        let root =
+            root.ok_or_else(|| Fault::failed(format!("There is no home folder. Set {DATA_VARIABLE}.")))?;
+        make_private(&root)?;
+        let root = fs::canonicalize(&root).about(&root)?;
+
+        let path = root.join("data.json");
+        let id = match Identity::load(&path)? {
+            Some(identity) => identity.id,
+            None => {
+                let _only_one_maker = stored::lock(&root.join("data.lock"))?;
+                let identity = Identity::load(&path)?.unwrap_or(Identity { id: stored::new_id()? });
+                identity.save(&path)?;
+                identity.id
+            }
+        };
+        let cache = named(CACHE_VARIABLE).unwrap_or_else(|| root.join("cache"));
+        let (cache, program) = (std::path::absolute(&cache).about(cache)?, env::current_exe().about("dsh")?);
+        Ok(Self(Arc::new(Inner { root, cache, id, program })))
+    }
+
+    /// Tells this folder's containers from another's on the same engine.
+    pub fn id(&self) -> &str {
+        &self.0.id
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0.root
+    }
+
+    /// Compiled code. Deleting it costs only time.
+    pub fn cache(&self) -> &Path {
+        &self.0.cache
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.0.program
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.root().join("config.toml")
+    }
+
+    pub fn projects(&self) -> PathBuf {
+        self.root().join("projects")
+    }
+
+    /// The only part that may be mounted in a sandbox.
+    pub fn workspaces(&self) -> PathBuf {
+        self.root().join("workspaces")
+    }
+
+    pub fn plugins(&self) -> PathBuf {
+        self.root().join("plugins")
+    }
+
+    /// The trail of what belongs to no project.
+    pub fn database(&self) -> PathBuf {
+        self.root().join("host.db")
+    }
+
+    /// dsh again, on this folder, in one of its internal roles.
+    pub fn command(&self, role: &str) -> tokio::process::Command {
+        let mut command = tokio::process::Command::new(self.program());
+        command.arg(role).env(DATA_VARIABLE, self.root()).env(CACHE_VARIABLE, self.cache());
+        command.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null());
+        command
+    }
+}
+
+/// Makes a folder that only its owner can enter, unless it exists.
+pub fn make_private(path: &Path) -> Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path)).about(path)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path).about(path)
+}

@@ -1,0 +1,108 @@
+//! A project's SQLite database, which servers, commands and the keeper all write at once.
+
+mod notices;
+mod query;
+mod store;
+mod tasks;
+mod trail;
+mod tunnels;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+
+use crate::{Fault, Result, lock, stored};
+pub use query::{Filter, Happening};
+pub use trail::{Author, Entry, Seq};
+pub use tunnels::{Tunnel, Wish};
+
+const VERSION: u32 = 1;
+
+/// How long to wait for another writer.
+const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_micros(200);
+
+#[derive(Clone)]
+pub struct Database(Arc<Inner>);
+
+struct Inner {
+    path: PathBuf,
+    connection: Mutex<Connection>,
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self> {
+        let connection = connect(path, OpenFlags::default()).map_err(|error| fault(path, &error))?;
+        let database = Self(Arc::new(Inner { path: path.to_owned(), connection: Mutex::new(connection) }));
+        let version =
+            |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get(0));
+        let found: u32 = database.read(version)?;
+        stored::check_version(path, found, VERSION)?;
+        // Safe against a kill; a power cut may cost the last entries.
+        database.read(|connection| connection.pragma_update(None, "synchronous", "NORMAL"))?;
+        if found == 0 {
+            database.read(enter_wal_mode)?;
+            database.write(|transaction| match version(transaction)? {
+                0 => transaction
+                    .execute_batch(&format!("{}PRAGMA user_version = {VERSION}", include_str!("schema.sql"))),
+                _ => Ok(()),
+            })?;
+        }
+        Ok(database)
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        work(&lock(&self.0.connection)).map_err(|error| fault(&self.0.path, &error))
+    }
+
+    /// For a read that may be slow, on a connection of its own so that it holds up no write.
+    fn scan<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let connection = connect(&self.0.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        connection.and_then(|connection| work(&connection)).map_err(|error| fault(&self.0.path, &error))
+    }
+
+    fn write<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let attempt = || {
+            let mut connection = lock(&self.0.connection);
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let value = work(&transaction)?;
+            transaction.commit().map(|()| value)
+        };
+        attempt().map_err(|error| fault(&self.0.path, &error))
+    }
+}
+
+fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open_with_flags(path, flags)?;
+    // SQLite's own handler sleeps for milliseconds, and a write takes microseconds.
+    connection.busy_handler(Some(|attempts: i32| {
+        std::thread::sleep(RETRY_PAUSE);
+        RETRY_PAUSE * attempts.unsigned_abs() < PATIENCE
+    }))?;
+    Ok(connection)
+}
+
+/// SQLite does not wait for others when it changes the mode.
+fn enter_wal_mode(connection: &Connection) -> rusqlite::Result<()> {
+    let started = Instant::now();
+    loop {
+        match connection.pragma_update(None, "journal_mode", "WAL") {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && started.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(RETRY_PAUSE);
+            }
+            done => return done,
+        }
+    }
+}
+
+fn fault(path: &Path, error: &rusqlite::Error) -> Fault {
+    Fault::failed(format!(
+        "Cannot use the trail in {}: {error}. dsh does nothing that it cannot record.",
+        path.display()
+    ))
+}

@@ -1,0 +1,205 @@
+//! Writing and checking the audit trail.
+//!
+//! An entry's hash is the SHA-256 of a JSON array: the previous hash (empty for the first), then
+//! the columns from `seq` to `digest` in the table's order.
+
+use rusqlite::types::Value as Column;
+use rusqlite::{Connection, OptionalExtension, params_from_iter};
+use serde_json::{Value, json};
+
+use super::Database;
+use crate::{Fault, Result, now_ms, stored, text};
+
+/// Longer strings in a payload keep only their start and their end.
+const MAX_STRING_BYTES: usize = 256 << 10;
+
+/// A payload that is still larger is stored as abridged text.
+const MAX_PAYLOAD_BYTES: usize = 2 << 20;
+
+const MAX_SUBJECT_BYTES: usize = 1024;
+
+/// How many columns the hash covers.
+const HASHED: usize = 12;
+
+/// A position in the trail.
+pub type Seq = i64;
+
+/// Who is acting, and in which tool call.
+#[derive(Debug, Clone, Default)]
+pub struct Author {
+    pub user: String,
+    pub client: String,
+    pub plugin: String,
+    pub call: Option<Seq>,
+}
+
+pub struct Entry<'a> {
+    pub action: &'a str,
+    pub subject: &'a str,
+    pub details: Value,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    Intent,
+    Outcome(Seq),
+    Event,
+}
+
+impl Database {
+    /// Records what is about to happen. If this fails, it must not happen.
+    pub fn intend(&self, author: &Author, entry: Entry<'_>) -> Result<Seq> {
+        self.write(|connection| append(connection, Phase::Intent, author, entry, false))
+    }
+
+    /// Records how an intent turned out.
+    pub fn conclude(&self, intent: Seq, details: Value, failed: bool) -> Result<()> {
+        self.write(|connection| conclude(connection, intent, details, failed))
+    }
+
+    /// Records something that has no effect beyond its record, such as a read or a note.
+    pub fn observe(&self, author: &Author, entry: Entry<'_>, failed: bool) -> Result<()> {
+        self.write(|connection| append(connection, Phase::Event, author, entry, failed)).map(drop)
+    }
+
+    /// Checks the whole chain. Returns the number of entries and the last hash.
+    pub fn verify(&self) -> Result<(Seq, String)> {
+        self.scan(|connection| {
+            let mut statement = connection.prepare("SELECT * FROM trail ORDER BY seq")?;
+            let (mut rows, mut count, mut previous) = (statement.query([])?, 0, String::new());
+            while let Some(row) = rows.next()? {
+                count += 1;
+                let columns = (0..HASHED).map(|index| row.get(index)).collect::<Result<Vec<Column>, _>>()?;
+                let (payload, digest): (Option<String>, String) = (row.get("payload")?, row.get("digest")?);
+                previous = chain(&previous, &columns);
+                let problem = if row.get::<_, Seq>("seq")? != count {
+                    "is missing"
+                } else if row.get::<_, String>("hash")? != previous {
+                    "was altered or moved"
+                } else if payload.is_none_or(|payload| stored::digest(payload.as_bytes()) != digest) {
+                    "has altered content"
+                } else {
+                    continue;
+                };
+                return Ok(Err(Fault::failed(format!("The trail is broken: entry {count} {problem}."))));
+            }
+            Ok(Ok((count, previous)))
+        })?
+    }
+}
+
+pub(super) fn conclude(
+    connection: &Connection,
+    intent: Seq,
+    details: Value,
+    failed: bool,
+) -> rusqlite::Result<()> {
+    let (action, subject, user, client, plugin, call): (String, String, _, _, _, _) = connection
+        .prepare_cached("SELECT action, subject, user, client, plugin, call FROM trail WHERE seq = ?")?
+        .query_row([intent], |row| row.try_into())?;
+    let entry = Entry { action: &action, subject: &subject, details };
+    append(connection, Phase::Outcome(intent), &Author { user, client, plugin, call }, entry, failed)
+        .map(drop)
+}
+
+pub(super) fn append(
+    connection: &Connection,
+    phase: Phase,
+    author: &Author,
+    entry: Entry<'_>,
+    failed: bool,
+) -> rusqlite::Result<Seq> {
+    let (last, previous): (Seq, String) = connection
+        .prepare_cached("SELECT seq, hash FROM trail ORDER BY seq DESC LIMIT 1")?
+        .query_row([], |row| row.try_into())
+        .optional()?
+        .unwrap_or_default();
+    let (phase, intent) = match phase {
+        Phase::Intent => ("intent", None),
+        Phase::Outcome(intent) => ("outcome", Some(intent)),
+        Phase::Event => ("event", None),
+    };
+    let payload = payload(entry.details);
+    let text = |text: &str| Column::Text(text.to_owned());
+    let columns: [Column; HASHED] = [
+        (last + 1).into(),
+        (now_ms() as i64).into(),
+        text(phase),
+        text(entry.action),
+        text(&text::abridge(entry.subject, MAX_SUBJECT_BYTES)),
+        author.call.into(),
+        intent.into(),
+        text(&author.user),
+        text(&author.client),
+        text(&author.plugin),
+        failed.into(),
+        stored::digest(payload.as_bytes()).into(),
+    ];
+    let hash = chain(&previous, &columns);
+    connection
+        .prepare_cached("INSERT INTO trail VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+        .execute(params_from_iter(columns.into_iter().chain([hash.into(), payload.into()])))?;
+    Ok(last + 1)
+}
+
+fn chain(previous: &str, columns: &[Column]) -> String {
+    let as_json = |column: &Column| match column {
+        Column::Integer(number) => json!(number),
+        Column::Text(text) => json!(text),
+        _ => Value::Null,
+    };
+    let array: Value = std::iter::once(json!(previous)).chain(columns.iter().map(as_json)).collect();
+    stored::digest(array.to_string().as_bytes())
+}
+
+fn payload(mut details: Value) -> String {
+    fn shorten(value: &mut Value) {
+        match value {
+            Value::String(long) if long.len() > MAX_STRING_BYTES => {
+                *long = text::abridge(long, MAX_STRING_BYTES).into()
+            }
+            Value::Array(items) => items.iter_mut().for_each(shorten),
+            Value::Object(fields) => fields.values_mut().for_each(shorten),
+            _ => {}
+        }
+    }
+    shorten(&mut details);
+    match details.to_string() {
+        json if json.len() > MAX_PAYLOAD_BYTES => {
+            json!({ "abridged": text::abridge(&json, MAX_STRING_BYTES) }).to_string()
+        }
+        json => json,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tampering_is_found() {
+        for (tampering, finding) in [
+            ("UPDATE trail SET payload = '{}' WHERE seq = 2", "entry 2 has altered content"),
+            ("UPDATE trail SET payload = NULL WHERE seq = 2", "entry 2 has altered content"),
+            ("UPDATE trail SET plugin = 'other' WHERE seq = 3", "entry 3 was altered"),
+            ("DELETE FROM trail WHERE seq = 2", "entry 2 is missing"),
+            (
+                "UPDATE trail SET seq = seq + 10 WHERE seq < 3; UPDATE trail SET seq = 13 - seq WHERE seq > 10",
+                "entry 1 was altered or moved",
+            ),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let database = Database::open(&folder.path().join("db")).unwrap();
+            for number in 0..2 {
+                let entry =
+                    Entry { action: "files.commit", subject: "a", details: json!({ "number": number }) };
+                let intent = database.intend(&Author::default(), entry).unwrap();
+                database.conclude(intent, json!({ "fine": true }), false).unwrap();
+            }
+            assert_eq!(database.verify().unwrap().0, 4);
+            database.write(|connection| connection.execute_batch(tampering)).unwrap();
+            let error = database.verify().unwrap_err().message;
+            assert!(error.contains(finding), "{tampering}: {error}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A plugin's reply, bounded and completed by the host.
+
+use serde_json::{Map, Value, json};
+
+use crate::capability::Status;
+use crate::capability::bindings::{Image, Reply};
+use crate::database::Database;
+use crate::{stored, text};
+
+/// A longer text is cut to the size that the built-in tools keep to.
+const MAX_TEXT_BYTES: usize = 40_000;
+const CUT_TEXT_BYTES: usize = 30_000;
+
+/// Escaping can make JSON several times the size of its text.
+const MAX_JSON_BYTES: usize = 256 << 10;
+
+const MAX_IMAGE_BYTES: usize = 8 << 20;
+const LATE_REPLY_BYTES: usize = 4000;
+
+pub struct Answer {
+    reply: Reply,
+    notices: Vec<String>,
+}
+
+impl Answer {
+    pub(super) fn new(mut reply: Reply, mut notices: Vec<String>) -> Self {
+        if reply.text.len() > MAX_TEXT_BYTES {
+            reply.text = text::abridge(&reply.text, CUT_TEXT_BYTES).into_owned();
+        }
+        let is_sound = |image: &Image| image.media_type.starts_with("image/") && image.media_type.len() < 100;
+        if reply.images.iter().map(|image| image.data.len()).sum::<usize>() > MAX_IMAGE_BYTES
+            || !reply.images.iter().all(is_sound)
+        {
+            reply.images.clear();
+            notices.push(
+                "The tool's images were dropped: they must be of an image/ type and at most 8 MiB together."
+                    .to_owned(),
+            );
+        }
+        Self { reply, notices }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.reply.is_error
+    }
+
+    pub fn images(&self) -> &[Image] {
+        &self.reply.images
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = self.reply.text.clone();
+        for notice in &self.notices {
+            let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+            text += &format!("{gap}[{notice}]");
+        }
+        // Some clients refuse an empty text.
+        if text.is_empty() { "[no output]".to_owned() } else { text }
+    }
+
+    pub fn json(&self) -> Value {
+        let given = self.reply.json.as_deref().filter(|json| json.len() <= MAX_JSON_BYTES);
+        let key = if self.reply.is_error { "error" } else { "text" };
+        let fields = given.and_then(|json| serde_json::from_str::<Map<_, _>>(json).ok());
+        let mut fields = fields.map_or_else(|| json!({ key: self.reply.text }), Value::from);
+        if !self.notices.is_empty() {
+            fields["notices"] = json!(self.notices);
+        }
+        fields
+    }
+}
+
+/// The reply for a call that has outlasted its client's patience.
+pub(super) fn still_running(Status { activity, task }: &Status) -> Reply {
+    let activity = activity.as_ref().map(|activity| format!(" ({activity})")).unwrap_or_default();
+    let wait = task
+        .as_ref()
+        .map(|id| format!(" To wait for its command: get_task_output task_id={id} wait=true."))
+        .unwrap_or_default();
+    let text = format!(
+        "Still running{activity}. Do not repeat the call: its result will come with a later reply in this project.{wait}"
+    );
+    let json = json!({ "status": "running", "task_id": task, "message": text });
+    Reply { text, json: Some(json.to_string()), images: Vec::new(), is_error: false }
+}
+
+/// Leaves such a call's result for the next reply.
+pub(super) fn post_late(database: &Database, tool: &str, reply: &Reply) {
+    let ending = if reply.is_error { "failed" } else { "finished" };
+    let notice = format!(
+        "The earlier call of {tool} {ending}: {}",
+        text::abridge(reply.text.trim_end(), LATE_REPLY_BYTES)
+    );
+    if let Err(fault) = stored::new_id().and_then(|id| database.post_notice(&format!("call:{id}"), &notice)) {
+        tracing::error!("{fault}");
+    }
+}

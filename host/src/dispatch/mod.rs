@@ -1,0 +1,290 @@
+//! From a tool's name and arguments to its reply: who is calling, on which project, through which
+//! plugin. MCP and the command line both come through here.
+
+mod answer;
+mod authoring;
+mod catalog;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use serde_json::{Map, Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::capability::bindings::Reply;
+use crate::capability::{self, Call, Grants, Scope, Status, Toolbox};
+use crate::data::DataDir;
+use crate::database::{Author, Database, Entry};
+use crate::plugin::arguments::{self, PROJECT};
+use crate::plugin::{Language, Manifest, Plugin, Tool};
+use crate::project::{Blueprint, LOCAL_USER, Project, ProjectName};
+use crate::runtime::Runtime;
+use crate::settings::Config;
+use crate::{Fault, FaultKind, Result, lock, text};
+pub use answer::Answer;
+pub use catalog::Catalog;
+
+/// A plugin that minds its patience gets this long to word its own `running` reply.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// How many tools deep calls may go.
+const MAX_DEPTH: usize = 4;
+
+/// How much of a reply the trail keeps. Commands have their output recorded in their own right.
+const RECORDED_REPLY_BYTES: usize = 2000;
+
+/// Databases kept open.
+const MAX_OPEN: usize = 64;
+
+/// One server's or command's state. All of it is cache: nothing here needs to last.
+pub struct Host {
+    pub data: DataDir,
+    pub catalog: Catalog,
+    pinned: Option<ProjectName>,
+    runtime: OnceLock<Result<Runtime>>,
+    /// By project id; the host's own has none.
+    databases: Mutex<HashMap<Option<String>, Database>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Caller {
+    pub client: String,
+    pub cancel: CancellationToken,
+    pub status: Arc<Mutex<Status>>,
+    /// Whether this process will outlive the reply, so that a slow call can go on after it.
+    pub stays: bool,
+}
+
+impl Host {
+    pub fn new(data: DataDir, pinned: Option<ProjectName>) -> Arc<Self> {
+        let catalog = Catalog::new(data.clone(), pinned.clone());
+        Arc::new(Self { data, catalog, pinned, runtime: OnceLock::new(), databases: Mutex::default() })
+    }
+
+    pub fn runtime(&self) -> Result<&Runtime> {
+        self.runtime.get_or_init(|| Runtime::new(&self.data)).as_ref().map_err(Clone::clone)
+    }
+
+    /// Never fails: whatever goes wrong is an answer that says so.
+    pub async fn call(self: &Arc<Self>, name: &str, arguments: Map<String, Value>, caller: Caller) -> Answer {
+        let (call, plugin, arguments) = match self.resolve(name, arguments, &caller).await {
+            Ok(resolved) => resolved,
+            Err(fault) => return Answer::new(fault.into(), Vec::new()),
+        };
+        let (host, running, tool) = (self.clone(), call.clone(), name.to_owned());
+        let mut work = tokio::spawn(async move { host.run(&running, &plugin, &tool, arguments).await });
+        let overdue = tokio::time::sleep_until((call.reply_by + GRACE).into());
+        let crashed = |error| Reply::from(Fault::failed(format!("dsh failed on this call: {error}.")));
+        let reply = tokio::select! {
+            reply = &mut work => reply.unwrap_or_else(crashed),
+            () = overdue, if caller.stays => {
+                let (database, name) = (call.database.clone(), name.to_owned());
+                tokio::spawn(async move { answer::post_late(&database, &name, &work.await.unwrap_or_else(crashed)) });
+                answer::still_running(&lock(&call.status))
+            }
+        };
+        // A cancelled call's reply goes nowhere, and would take the notices with it.
+        let notices = if call.cancel.is_cancelled() {
+            Vec::new()
+        } else {
+            call.database.take_notices().unwrap_or_default()
+        };
+        Answer::new(reply, notices)
+    }
+
+    /// Finds the project and the plugin. A call that cannot work makes no project.
+    async fn resolve(
+        self: &Arc<Self>,
+        name: &str,
+        mut arguments: Map<String, Value>,
+        caller: &Caller,
+    ) -> Result<(Call, Arc<Plugin>, Map<String, Value>)> {
+        let config = Config::load(&self.data)?;
+        let named = self.project_named(arguments.get(PROJECT));
+        let plugin = self.catalog.find(name, named.as_ref().ok(), &config).or_else(|fault| {
+            // An authored tool is unknown in a project that is.
+            let name = named.as_ref().map_err(Clone::clone)?;
+            Err(if self.may_make(name) {
+                fault
+            } else {
+                Project::open(&self.data, name).err().unwrap_or(fault)
+            })
+        })?;
+        let tool = plugin.tool(name).ok_or_else(|| Fault::not_found(name))?;
+        let project = if tool.project {
+            arguments.remove(PROJECT);
+            let name = named?;
+            if self.may_make(&name) && !Project::exists(&self.data, &name) {
+                conform(tool, arguments.clone())?;
+            }
+            Some(self.project(&name).await?)
+        } else {
+            // Models pass it to every tool out of habit.
+            if tool.input_schema["properties"].get(PROJECT).is_none() {
+                arguments.remove(PROJECT);
+            }
+            None
+        };
+        Ok((self.begin(config, project, caller)?, plugin.clone(), arguments))
+    }
+
+    fn project_named(&self, argument: Option<&Value>) -> Result<ProjectName> {
+        let name = match argument {
+            None | Some(Value::Null) => None,
+            Some(Value::String(name)) => {
+                Some(name.as_str()).filter(|name| !name.is_empty()).map(str::parse).transpose()?
+            }
+            Some(Value::Number(number)) => Some(number.to_string().parse()?),
+            Some(_) => return Err(Fault::invalid(format!("`{PROJECT}` must be a string."))),
+        };
+        match (name, &self.pinned) {
+            (Some(name), Some(pinned)) if name != *pinned => Err(Fault::not_found(format!(
+                "There is no project `{name}` on this server, only `{pinned}`. Leave out {PROJECT}."
+            ))),
+            (name, pinned) => Ok(name.or(pinned.clone()).unwrap_or_default()),
+        }
+    }
+
+    fn may_make(&self, name: &ProjectName) -> bool {
+        *name == self.pinned.clone().unwrap_or_default()
+    }
+
+    /// Opens a project. The default one is made on first use.
+    pub async fn project(&self, name: &ProjectName) -> Result<Project> {
+        if self.may_make(name) && !Project::exists(&self.data, name) {
+            match capability::create_project(&self.data, name, None, Blueprint::default()).await {
+                // Another server got there first.
+                Err(fault) if fault.kind == FaultKind::Conflict => {}
+                made => return made,
+            }
+        }
+        Project::open(&self.data, name)
+    }
+
+    pub fn begin(
+        self: &Arc<Self>,
+        config: Config,
+        project: Option<Project>,
+        caller: &Caller,
+    ) -> Result<Call> {
+        Ok(Call {
+            data: self.data.clone(),
+            toolbox: Arc::new(self.clone()),
+            pinned: self.pinned.clone(),
+            database: self.database(project.as_ref())?,
+            project: project.map(Arc::new),
+            author: Author {
+                user: LOCAL_USER.to_owned(),
+                client: text::glimpse(&caller.client),
+                ..Author::default()
+            },
+            cancel: caller.cancel.clone(),
+            reply_by: Instant::now() + config.reply_after(),
+            config: Arc::new(config),
+            status: caller.status.clone(),
+            depth: 0,
+        })
+    }
+
+    fn database(&self, project: Option<&Project>) -> Result<Database> {
+        let (mut open, key) = (lock(&self.databases), project.map(|project| project.record.id.clone()));
+        if let Some(database) = open.get(&key) {
+            return Ok(database.clone());
+        }
+        if open.len() >= MAX_OPEN {
+            open.clear();
+        }
+        let database =
+            project.map_or_else(|| Database::open(&self.data.database()), Project::open_database)?;
+        Ok(open.entry(key).or_insert(database).clone())
+    }
+
+    /// Runs one tool, between its two entries in the trail.
+    pub async fn run(
+        &self,
+        outer: &Call,
+        plugin: &Plugin,
+        tool: &str,
+        arguments: Map<String, Value>,
+    ) -> Reply {
+        let mut call = Call { depth: outer.depth + 1, ..outer.clone() };
+        call.author.plugin = plugin.identity();
+        let (database, started) = (call.database.clone(), Instant::now());
+        let entry = Entry { action: "tool.call", subject: tool, details: json!({ "arguments": arguments }) };
+        let intent = match database.intend(&call.author, entry) {
+            Ok(intent) => intent,
+            Err(fault) => return fault.into(),
+        };
+        call.author.call = Some(intent);
+        let mut reply = self.invoke(call, plugin, tool, arguments).await.unwrap_or_else(Reply::from);
+
+        let outcome = json!({
+            if reply.is_error { "error" } else { "reply" }: text::abridge(&reply.text, RECORDED_REPLY_BYTES),
+            "duration_ms": started.elapsed().as_millis() as u64,
+        });
+        if let Err(fault) = database.conclude(intent, outcome, reply.is_error) {
+            reply.text += &format!("\n[This call's outcome was not recorded. {fault}]");
+        }
+        reply
+    }
+
+    async fn invoke(
+        &self,
+        call: Call,
+        plugin: &Plugin,
+        tool: &str,
+        mut arguments: Map<String, Value>,
+    ) -> Result<Reply> {
+        if call.depth > MAX_DEPTH {
+            return Err(Fault::limit(format!("Tools may call tools {MAX_DEPTH} deep.")));
+        }
+        if let Some(declared) = plugin.tool(tool) {
+            arguments = conform(declared, arguments)?;
+        }
+        let (limits, grants, script) =
+            (call.config.plugins, Grants::of(plugin, &call.config), plugin.script()?);
+        self.runtime()?.call(plugin, tool, arguments, limits, || Scope::new(call, grants, script)).await
+    }
+}
+
+fn conform(tool: &Tool, given: Map<String, Value>) -> Result<Map<String, Value>> {
+    arguments::conform(&tool.input_schema, given, if tool.project { &[PROJECT] } else { &[] })
+}
+
+#[async_trait]
+impl Toolbox for Arc<Host> {
+    fn offered(&self, call: &Call) -> Result<Vec<(Arc<Plugin>, Vec<String>)>> {
+        Ok(self.catalog.offered(call.project.as_ref().map(|project| &project.name), &call.config))
+    }
+
+    async fn call_tool(&self, call: &Call, name: &str, mut arguments: Map<String, Value>) -> Reply {
+        let here = call.project.as_ref().map(|project| &project.name);
+        let plugin = match self.catalog.find(name, here, &call.config) {
+            Ok(plugin) => plugin,
+            Err(fault) => return fault.into(),
+        };
+        if plugin.tool(name).is_some_and(|tool| tool.project)
+            && arguments
+                .remove(PROJECT)
+                .is_some_and(|named| !named.is_null() && named.as_str() != here.map(ProjectName::as_str))
+        {
+            return Fault::invalid(format!(
+                "To act on another project, pass {PROJECT} beside `name`, not inside `arguments`."
+            ))
+            .into();
+        }
+        self.run(call, &plugin, name, arguments).await
+    }
+
+    async fn author(
+        &self,
+        call: &Call,
+        manifest: Manifest,
+        language: Language,
+        source: &str,
+    ) -> Result<Plugin> {
+        authoring::author(self, call, manifest, language, source).await
+    }
+}

@@ -1,0 +1,216 @@
+//! The keeper's connection to the helper: bringing it up, and what follows when it breaks.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use dsh_protocol::mux::{self, Channel};
+use dsh_protocol::sandbox::{Greeting, Hello};
+use dsh_protocol::{Answer, Call, Request, message};
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::backend::{self, Backend, State};
+use crate::project::Project;
+use crate::{Fault, Result, lock};
+
+/// A caller waits this long for a sandbox to start, and this long if an image must be got first.
+const START_PATIENCE: Duration = Duration::from_secs(40);
+const FETCH_PATIENCE: Duration = Duration::from_secs(5);
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// An attach can be caught in the sweep that follows a helper's death.
+const ATTACH_ATTEMPTS: usize = 3;
+
+/// A connection that broke sooner than this is not remade until someone needs it.
+const STEADY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub enum Phase {
+    /// With the reason, until a caller has been told.
+    Down(Option<Fault>),
+    Connecting,
+    Up(Helper),
+}
+
+pub struct Link {
+    project: Project,
+    pub phase: watch::Sender<Phase>,
+    /// What a slow fetch is doing.
+    fetching: Mutex<Option<String>>,
+    /// Held while the sandbox is being started, stopped or removed.
+    pub life_cycle: tokio::sync::Mutex<()>,
+    /// The keeper is on its way out, and starts nothing more.
+    pub closing: CancellationToken,
+}
+
+/// A live connection.
+#[derive(Clone)]
+pub struct Helper(mux::Client);
+
+impl Helper {
+    /// Sends a request that is already encoded, and returns its answer, still encoded.
+    pub async fn forward(&self, request: &[u8]) -> std::io::Result<(Vec<u8>, Channel)> {
+        let mut channel = self.0.open().await?;
+        tokio::io::AsyncWriteExt::write_all(&mut channel, request).await?;
+        Ok((message::read_raw(&mut channel).await?, channel))
+    }
+
+    pub async fn open<C: Call>(&self, call: C) -> Result<(C::Reply, Channel)> {
+        let exchange = async {
+            let (answer, channel) = self.forward(&message::encode(&Into::<Request>::into(call))?).await?;
+            std::io::Result::Ok(message::decode::<Answer<C>>(&answer)?.map(|reply| (reply, channel)))
+        };
+        exchange.await.unwrap_or_else(|error| {
+            Err(Fault::interrupted(format!("The sandbox's helper did not answer: {error}.")))
+        })
+    }
+
+    pub async fn call<C: Call>(&self, call: C) -> Answer<C> {
+        self.open(call).await.map(|(reply, _)| reply)
+    }
+}
+
+impl Link {
+    pub fn new(project: Project) -> Arc<Self> {
+        Arc::new(Self {
+            project,
+            phase: watch::Sender::new(Phase::Down(None)),
+            fetching: Mutex::default(),
+            life_cycle: tokio::sync::Mutex::default(),
+            closing: CancellationToken::new(),
+        })
+    }
+
+    /// The connection, if it is up.
+    pub fn current(&self) -> Option<Helper> {
+        match &*self.phase.borrow() {
+            Phase::Up(helper) if !helper.0.is_closed() => Some(helper.clone()),
+            _ => None,
+        }
+    }
+
+    /// The connection, made if need be. Without `wake`, only to a sandbox that is running already.
+    pub async fn helper(self: &Arc<Self>, wake: bool) -> Result<Helper> {
+        let (mut phase, started, mut tried) = (self.phase.subscribe(), Instant::now(), false);
+        loop {
+            let now = phase.borrow_and_update().clone();
+            match now {
+                Phase::Up(helper) if !helper.0.is_closed() => return Ok(helper),
+                Phase::Down(Some(fault)) => return Err(fault),
+                Phase::Down(None) if tried && !wake => return Err(stopped()),
+                Phase::Down(None) => {
+                    tried = true;
+                    self.phase.send_replace(Phase::Connecting);
+                    tokio::spawn(self.clone().maintain(wake));
+                }
+                Phase::Up(_) | Phase::Connecting => {}
+            }
+            let _ = tokio::time::timeout(Duration::from_secs(1), phase.changed()).await;
+            let fetching = lock(&self.fetching).clone();
+            if started.elapsed() > if fetching.is_some() { FETCH_PATIENCE } else { START_PATIENCE } {
+                let doing = fetching.unwrap_or_else(|| "starting its container".to_owned());
+                return Err(Fault::preparing(format!(
+                    "The sandbox is not ready, so nothing ran. dsh is {doing}\nIt goes on by itself; try again in a minute."
+                )));
+            }
+        }
+    }
+
+    /// Lets the next caller try again, now that the last failure has been told.
+    pub fn forget_failure(&self) {
+        self.phase.send_if_modified(|phase| {
+            let failed = matches!(phase, Phase::Down(Some(_)));
+            if failed {
+                *phase = Phase::Down(None);
+            }
+            failed
+        });
+    }
+
+    /// Connects, and connects again for as long as the sandbox outlives its helpers.
+    async fn maintain(self: Arc<Self>, mut wake: bool) {
+        let failure = loop {
+            let (helper, driver) = match self.connect(wake).await {
+                Ok(Some(connection)) => connection,
+                Ok(None) => break None,
+                // Only a failure that someone asked for is worth keeping for them.
+                Err(fault) => break wake.then_some(fault),
+            };
+            self.phase.send_replace(Phase::Up(helper));
+            let connected = Instant::now();
+            let reason = driver.await;
+            self.phase.send_replace(Phase::Connecting);
+            tracing::info!("the connection to the helper ended: {reason:?}");
+            wake = false;
+            if connected.elapsed() < STEADY_AFTER {
+                break None;
+            }
+        };
+        self.phase.send_replace(Phase::Down(failure));
+    }
+
+    async fn connect(&self, wake: bool) -> Result<Option<(Helper, JoinHandle<std::io::Error>)>> {
+        let _turn = self.life_cycle.lock().await;
+        if self.closing.is_cancelled() {
+            return Ok(None);
+        }
+        let backend = backend::open(&Project::open(&self.project.data, &self.project.name)?).await?;
+        match backend.inspect().await?.state {
+            State::Running => {}
+            _ if !wake => return Ok(None),
+            State::Missing => {
+                let progress = |line: &str| *lock(&self.fetching) = Some(line.to_owned());
+                let fetched = self.closing.run_until_cancelled(backend.fetch(&progress)).await;
+                *lock(&self.fetching) = None;
+                let Some(()) = fetched.transpose()? else { return Ok(None) };
+                backend.start().await?;
+            }
+            _ => backend.start().await?,
+        }
+
+        match attach(&*backend).await {
+            Ok((greeting, connection)) if greeting.busy || !wake || !backend.has_old_helper()? => {
+                return Ok(Some(connection));
+            }
+            Err(fault) if !wake || fault.kind == crate::FaultKind::Unsupported => return Err(fault),
+            // The helper is old and idle, or beyond reach. Starting the sandbox again installs ours.
+            Ok((_, (_, driver))) => driver.abort(),
+            Err(fault) => tracing::warn!("restarting the sandbox: {fault}"),
+        }
+        backend.stop().await?;
+        backend.start().await?;
+        attach(&*backend).await.map(|(_, connection)| Some(connection))
+    }
+}
+
+pub fn stopped() -> Fault {
+    Fault::unavailable(
+        "The sandbox stopped during this call, and its tasks ended with it. The next call starts it again.",
+    )
+}
+
+async fn attach(backend: &dyn Backend) -> Result<(Greeting, (Helper, JoinHandle<std::io::Error>))> {
+    let mut attempts = 1..;
+    loop {
+        let wire = backend.attach().await?;
+        let (client, driver) = mux::Client::new(wire.from_helper, wire.to_helper);
+        let (helper, driver) = (Helper(client), tokio::spawn(driver));
+        let fault = match tokio::time::timeout(GREETING_TIMEOUT, helper.call(Hello {})).await {
+            Ok(Ok(greeting)) => return Ok((greeting, (helper, driver))),
+            Ok(Err(fault)) => fault,
+            Err(_) => Fault::unavailable("The sandbox's helper does not answer."),
+        };
+        driver.abort();
+        if fault.kind != crate::FaultKind::Interrupted {
+            return Err(fault);
+        }
+        if attempts.next() >= Some(ATTACH_ATTEMPTS) {
+            return Err(Fault::unavailable(format!(
+                "{fault} The image must be for Linux on {}.",
+                std::env::consts::ARCH
+            )));
+        }
+    }
+}

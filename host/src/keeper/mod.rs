@@ -1,0 +1,14 @@
+//! The keeper: one detached `dsh` process for each running project.
+//!
+//! Servers come and go, so it holds what must outlive them or must not happen twice: the stream to
+//! the helper, the tunnels, the outcomes of unattended tasks, and the sandbox's life cycle.
+
+mod client;
+mod link;
+mod orders;
+mod process;
+mod tunnels;
+
+pub use client::{Keeper, Stream};
+pub use orders::Port;
+pub use process::run;

@@ -1,0 +1,271 @@
+//! The keeper's own process: election, serving orders, and leaving.
+
+use std::fs::{self, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use dsh_protocol::process::{Running, Status, Wait};
+use dsh_protocol::sandbox::{EndTasks, Event, Hello, Watch};
+use dsh_protocol::{REVISION, message};
+use serde::Serialize;
+use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::net::UnixListener;
+use tokio::task::JoinSet;
+
+use super::client::Stream;
+use super::link::{self, Helper, Link, Phase};
+use super::orders::{Envelope, Order, socket_path};
+use super::tunnels::Tunnels;
+use crate::backend::{self, Extent};
+use crate::data::DataDir;
+use crate::database::Database;
+use crate::project::{Project, ProjectName};
+use crate::stored::{self, About};
+use crate::{Fault, FaultKind, Result, now_ms};
+
+/// How often the keeper checks that its socket still exists, since nobody could reach it otherwise.
+const SOCKET_CHECK: Duration = Duration::from_secs(2);
+
+/// How long a new keeper waits for its first order, and one whose sandbox failed to start for a caller to tell.
+const FIRST_ORDER_PATIENCE: Duration = Duration::from_secs(5);
+const FAILURE_PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+/// How long a stop waits for tasks to end in good order, and for the calls that waited on them.
+const END_TASKS_PATIENCE: Duration = Duration::from_secs(5);
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// A task that the helper has not heard of this long after its intent will never start.
+const NEVER_STARTED_MS: i64 = 2 * 60 * 1000;
+
+const BUFFER: usize = 64 << 10;
+
+struct Process {
+    project: Project,
+    database: Database,
+    link: Arc<Link>,
+    tunnels: Tunnels,
+}
+
+/// Returns at once if the project has a keeper already. Needs a single-threaded runtime.
+pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
+    // Out of reach of whatever ends the server that started us.
+    let _ = rustix::process::setsid();
+    let project = Project::open_without_settings(data, name)?;
+    let lock_path = project.folder().join("keeper.lock");
+    let mut election = stored::lock_file(&lock_path)?;
+    match election.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(()),
+        locked => locked.map_err(io::Error::from).about(&lock_path)?,
+    }
+    // For people and tests that need to find this process; the lock does not depend on it.
+    let _ = election.set_len(0).and_then(|()| write!(election, "{}", std::process::id()));
+    raise_descriptor_limit();
+
+    let (database, link) = (project.open_database()?, Link::new(project.clone()));
+    let tunnels = Tunnels::new(project.clone(), database.clone(), link.clone())?;
+    let path = socket_path(&project)?;
+    let _ = fs::remove_file(&path);
+    let listener = UnixListener::bind(&path).about(&path)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o600)).about(&path)?;
+
+    let process = Arc::new(Process { project, database, link, tunnels });
+    tokio::spawn(process.clone().follow_helper());
+    process.serve(listener, &path).await;
+    Ok(())
+}
+
+/// Every tunnelled connection takes a descriptor, and macOS starts with 256.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(10_000);
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}
+
+impl Process {
+    async fn serve(self: Arc<Self>, listener: UnixListener, path: &Path) {
+        let (mut callers, mut phase, mut served) = (JoinSet::new(), self.link.phase.subscribe(), false);
+        let mut idle_since = tokio::time::Instant::now();
+        let mut socket_check = tokio::time::interval(SOCKET_CHECK);
+        loop {
+            let patience = match &*phase.borrow_and_update() {
+                _ if !callers.is_empty() => None,
+                Phase::Down(Some(_)) => Some(FAILURE_PATIENCE),
+                Phase::Down(None) => Some(if served { Duration::ZERO } else { FIRST_ORDER_PATIENCE }),
+                Phase::Connecting | Phase::Up(_) => None,
+            };
+            tokio::select! {
+                accepted = listener.accept() => match accepted {
+                    Ok((stream, _)) => drop(callers.spawn(self.clone().obey(BufReader::new(stream)))),
+                    Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+                },
+                Some(_) = callers.join_next() => (served, idle_since) = (true, tokio::time::Instant::now()),
+                _ = phase.changed() => idle_since = tokio::time::Instant::now(),
+                _ = socket_check.tick() => if !path.exists() { break },
+                () = tokio::time::sleep_until(idle_since + patience.unwrap_or_default()), if patience.is_some() => break,
+                () = self.link.closing.cancelled() => break,
+            }
+        }
+        let _ = fs::remove_file(path);
+        drop(listener);
+        self.link.closing.cancel();
+        let _stop_has_finished = self.link.life_cycle.lock().await;
+        let _ = tokio::time::timeout(FAREWELL, callers.join_all()).await;
+    }
+
+    async fn obey(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
+        let Ok(Envelope { revision, wake, order }) = message::decode(&message::read_raw(&mut stream).await?)
+        else {
+            let fault =
+                Fault::unsupported("The project is kept by an older dsh. Stop the project to update it.");
+            return answer(&mut stream, async { Err::<(), _>(fault) }).await;
+        };
+        let request =
+            if let Order::Sandbox = order { message::read_raw(&mut stream).await? } else { Vec::new() };
+        if let Order::Stop | Order::Discard | Order::Remove = order {
+            let _turn = self.take_over().await?;
+            return answer(&mut stream, self.shut_down(order)).await;
+        }
+
+        let helper = self.link.helper(wake).await;
+        if revision > REVISION && self.is_idle().await {
+            self.link.closing.cancel();
+        }
+        if self.link.closing.is_cancelled() {
+            return Ok(());
+        }
+        let helper = match helper {
+            Ok(helper) => helper,
+            Err(fault) => {
+                // Everyone who waited for this attempt hears of its failure before it is forgotten.
+                tokio::task::yield_now().await;
+                self.link.forget_failure();
+                return answer(&mut stream, async { Err::<(), _>(fault) }).await;
+            }
+        };
+        let tunnels = &self.tunnels;
+        match order {
+            Order::Sandbox => self.relay(&helper, &request, stream).await,
+            Order::ExposePort { port, host_port } => {
+                answer(&mut stream, tunnels.expose(&helper, port, host_port)).await
+            }
+            Order::ClosePort { port } => answer(&mut stream, tunnels.close(port)).await,
+            Order::ListPorts => answer(&mut stream, tunnels.list(&helper)).await,
+            _ => answer(&mut stream, async { tunnels.list(&helper).await.map(drop) }).await,
+        }
+    }
+
+    async fn is_idle(&self) -> bool {
+        let Some(helper) = self.link.current() else { return false };
+        helper.call(Hello {}).await.is_ok_and(|greeting| !greeting.busy)
+    }
+
+    async fn relay(&self, helper: &Helper, request: &[u8], mut stream: Stream) -> io::Result<()> {
+        stream.write_u8(0).await?;
+        let forwarded = tokio::select! {
+            forwarded = helper.forward(request) => forwarded,
+            () = message::closed(&mut stream) => return Ok(()),
+        };
+        let Ok((answer, mut channel)) = forwarded else {
+            let fault = match self.link.helper(false).await {
+                Ok(_) => Fault::interrupted(
+                    "The sandbox's helper was killed during this call, which may or may not have taken effect. It is back now.",
+                ),
+                Err(_) => link::stopped(),
+            };
+            return message::write(&mut stream, &Err::<(), _>(fault)).await;
+        };
+        stream.write_all(&answer).await?;
+        tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut channel, BUFFER, BUFFER).await.map(drop)
+    }
+
+    /// Claims the life cycle for the keeper's last act. A second claimant must ask the next keeper.
+    async fn take_over(&self) -> io::Result<tokio::sync::MutexGuard<'_, ()>> {
+        if self.link.closing.is_cancelled() {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        }
+        // A running sandbox's tasks should end in good order even if this keeper is new.
+        if matches!(*self.link.phase.borrow(), Phase::Down(None)) {
+            let _ = self.link.helper(false).await;
+        }
+        self.link.closing.cancel();
+        Ok(self.link.life_cycle.lock().await)
+    }
+
+    async fn shut_down(&self, order: Order) -> Result<()> {
+        self.tunnels.close_all().await;
+        if let Some(helper) = self.link.current() {
+            let end_tasks = async {
+                helper.call(EndTasks { reason: "The project was stopped.".to_owned() }).await?;
+                self.settle_tasks(&helper).await
+            };
+            let _ = tokio::time::timeout(END_TASKS_PATIENCE, end_tasks).await;
+        }
+        let backend = backend::open(&self.project).await?;
+        match order {
+            Order::Discard => backend.remove(Extent::Sandbox).await,
+            Order::Remove => backend.remove(Extent::Everything).await.and_then(|()| self.project.delete()),
+            _ => backend.stop().await,
+        }
+    }
+
+    /// Acts on what the helper reports, over one connection after another.
+    async fn follow_helper(self: Arc<Self>) {
+        let mut phase = self.link.phase.subscribe();
+        while phase.changed().await.is_ok() {
+            let Some(helper) = self.link.current() else { continue };
+            let Ok(((), mut events)) = helper.open(Watch {}).await else { continue };
+            let mut handled = self.settle_tasks(&helper).await;
+            loop {
+                if let Err(fault) = handled {
+                    tracing::warn!("{fault}");
+                }
+                let Ok(event) = message::read_raw(&mut events).await else { break };
+                handled = match message::decode(&event) {
+                    Ok(Event::Listeners(listeners)) => self.tunnels.update(listeners).await,
+                    Ok(Event::TasksEnded) => self.settle_tasks(&helper).await,
+                    // A newer helper's.
+                    Err(_) => Ok(()),
+                };
+            }
+        }
+    }
+
+    /// Writes the outcome of every task that has ended without one.
+    async fn settle_tasks(&self, helper: &Helper) -> Result<()> {
+        let open = self.database.open_tasks()?;
+        if open.is_empty() {
+            return Ok(());
+        }
+        let running = helper.call(Running {}).await?;
+        for (id, intended_ms) in open.into_iter().filter(|(id, _)| running.iter().all(|task| task.id != *id))
+        {
+            match helper.call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None }).await {
+                Ok(progress) if progress.task.status != Status::Running => {
+                    self.database.close_unattended_task(&progress)?
+                }
+                Err(fault)
+                    if fault.kind == FaultKind::NotFound
+                        && now_ms() as i64 - intended_ms > NEVER_STARTED_MS =>
+                {
+                    self.database
+                        .abandon_task(&id, &Fault::not_found("The sandbox has no record of this command."))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Commits to acting, acts, and answers.
+async fn answer<T: Serialize>(stream: &mut Stream, act: impl Future<Output = Result<T>>) -> io::Result<()> {
+    stream.write_u8(0).await?;
+    let answer = message::encode(&act.await)?;
+    stream.write_all(&answer).await
+}

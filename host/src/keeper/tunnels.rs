@@ -1,0 +1,331 @@
+//! Listeners on the host that lead to ports in the sandbox, over the helper's stream.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dsh_protocol::sandbox::{Connect, Listeners};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::link::{Helper, Link};
+use super::orders::Port;
+use crate::database::{Database, Tunnel, Wish};
+use crate::project::Project;
+use crate::settings::{Config, FixedPort};
+use crate::{Fault, Result};
+
+const MAX_TUNNELS: usize = 64;
+const MAX_LISTENERS: usize = 256;
+
+/// Across all tunnels. Further connections wait their turn.
+const MAX_CONNECTIONS: usize = 1024;
+
+const BUFFER: usize = 32 << 10;
+
+pub struct Tunnels {
+    project: Project,
+    database: Database,
+    link: Arc<Link>,
+    connections: Arc<Semaphore>,
+    state: Mutex<State>,
+}
+
+/// All by port in the sandbox.
+#[derive(Default)]
+struct State {
+    listeners: Vec<SocketAddr>,
+    open: BTreeMap<u16, Open>,
+    remembered: BTreeMap<u16, Tunnel>,
+    problems: BTreeMap<u16, String>,
+    /// Whether the helper has reported to this keeper yet.
+    informed: bool,
+}
+
+struct Open {
+    address: SocketAddr,
+    accepting: JoinHandle<()>,
+    /// Ends the connections that were accepted.
+    hang_up: CancellationToken,
+}
+
+/// The operator's settings as they are now.
+struct Policy {
+    config: Config,
+    fixed: BTreeMap<u16, u16>,
+}
+
+impl Tunnels {
+    pub fn new(project: Project, database: Database, link: Arc<Link>) -> Result<Self> {
+        let state = Mutex::new(State { remembered: database.tunnels()?, ..State::default() });
+        Ok(Self { project, database, link, connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)), state })
+    }
+
+    /// Opens and closes tunnels to suit these listeners, and leaves word of the new ones.
+    pub async fn update(&self, mut listeners: Vec<SocketAddr>) -> Result<()> {
+        let (policy, state) = (self.policy()?, &mut *self.state.lock().await);
+        if self.link.closing.is_cancelled() {
+            return Ok(());
+        }
+        listeners.truncate(MAX_LISTENERS);
+        let (before, remembered_before) = (state.listening(), state.remembered.clone());
+        state.listeners = listeners;
+        let listening = state.listening();
+
+        for (&port, &tunnel) in &remembered_before {
+            if tunnel.wish == Wish::Closed && !listening.contains(&port) {
+                self.remember(state, port, Tunnel { wish: Wish::Automatic, ..tunnel })?;
+            }
+        }
+        let mut wanted: BTreeSet<u16> = policy.fixed.keys().copied().collect();
+        wanted.extend(state.remembered.keys().filter(|port| state.wish(**port) == Wish::Exposed));
+        wanted.extend(
+            listening
+                .iter()
+                .filter(|port| policy.config.ports.automatic && state.wish(**port) != Wish::Closed),
+        );
+        let is_stale = |port: &u16, open: &mut Open| {
+            let moved = policy.fixed.get(port).is_some_and(|fixed| *fixed != open.address.port());
+            !wanted.contains(port) || moved || open.address.ip() != policy.config.ports.bind
+        };
+        for (_, stale) in state.open.extract_if(.., is_stale).collect::<Vec<_>>() {
+            stale.stop_accepting().await;
+        }
+        state.problems.clear();
+        for port in wanted.into_iter().filter(|port| !state.open.contains_key(port)).collect::<Vec<_>>() {
+            if let Err(fault) = self.open(state, &policy, port, policy.fixed.get(&port).copied()).await {
+                state.problems.insert(port, fault.message);
+            }
+        }
+
+        for port in before.difference(&listening) {
+            self.database.withdraw_notice(&notice_key(*port))?;
+        }
+        for &port in listening.difference(&before) {
+            // A new keeper does not repeat what its predecessor has said.
+            let unchanged = remembered_before.contains_key(&port)
+                && remembered_before.get(&port) == state.remembered.get(&port);
+            if state.informed || !unchanged {
+                let Port { url, problem, .. } = state.describe(port);
+                let reach = url.map(|url| format!("on the user's machine it is {url}")).or(problem);
+                let reach = reach
+                    .unwrap_or_else(|| "expose_port makes it reachable from the user's machine".to_owned());
+                self.database
+                    .post_notice(&notice_key(port), &format!("Port {port} is listening; {reach}"))?;
+            }
+        }
+        state.informed = true;
+        Ok(())
+    }
+
+    pub async fn list(&self, helper: &Helper) -> Result<Vec<Port>> {
+        self.update(helper.call(Listeners {}).await?).await?;
+        let state = self.state.lock().await;
+        let ports: BTreeSet<u16> = state
+            .listening()
+            .into_iter()
+            .chain(state.open.keys().chain(state.problems.keys()).copied())
+            .collect();
+        Ok(ports.into_iter().map(|port| state.describe(port)).collect())
+    }
+
+    pub async fn expose(&self, helper: &Helper, port: u16, host_port: Option<u16>) -> Result<Port> {
+        self.update(helper.call(Listeners {}).await?).await?;
+        let (policy, state) = (self.policy()?, &mut *self.state.lock().await);
+        let (fixed, present) =
+            (policy.fixed.get(&port).copied(), state.open.get(&port).map(|open| open.address.port()));
+        let allowed = &policy.config.ports.allowed;
+        match host_port.filter(|wanted| Some(*wanted) != present && Some(*wanted) != fixed) {
+            _ if port == 0 => return Err(Fault::invalid("Ports go from 1 to 65535.")),
+            Some(_) if fixed.is_some() => return Err(fixed_by_operator(port)),
+            Some(wanted) if !allowed.iter().any(|range| range.0.contains(&wanted)) => {
+                let allowed: Vec<String> = allowed.iter().map(ToString::to_string).collect();
+                return Err(Fault::denied(format!(
+                    "Host port {wanted} is outside the operator's range ({}). Choose one of those, or leave out host_port.",
+                    if allowed.is_empty() { "none".to_owned() } else { allowed.join(", ") }
+                )));
+            }
+            None if present.is_some() => {}
+            wanted => self.open(state, &policy, port, wanted.or(fixed)).await?,
+        }
+        let described = state.describe(port);
+        if let (None, Some(host_port)) = (fixed, described.host_port) {
+            self.remember(state, port, Tunnel { host_port, wish: Wish::Exposed })?;
+        }
+        self.database.withdraw_notice(&notice_key(port))?;
+        Ok(described)
+    }
+
+    pub async fn close(&self, port: u16) -> Result<()> {
+        if self.policy()?.fixed.contains_key(&port) {
+            return Err(fixed_by_operator(port));
+        }
+        let state = &mut *self.state.lock().await;
+        let open = state
+            .open
+            .remove(&port)
+            .ok_or_else(|| Fault::not_found(format!("Port {port} is not exposed.")))?;
+        let host_port = open.address.port();
+        open.hang_up.cancel();
+        open.stop_accepting().await;
+        self.remember(state, port, Tunnel { host_port, wish: Wish::Closed })?;
+        self.database.withdraw_notice(&notice_key(port))
+    }
+
+    pub async fn close_all(&self) {
+        let state = &mut *self.state.lock().await;
+        for port in state.listening() {
+            let _ = self.database.withdraw_notice(&notice_key(port));
+        }
+        for open in std::mem::take(&mut state.open).into_values() {
+            open.stop_accepting().await;
+        }
+    }
+
+    fn policy(&self) -> Result<Policy> {
+        let project = Project::open(&self.project.data, &self.project.name)?;
+        let fixed =
+            project.settings.ports.iter().map(|FixedPort { host, container }| (container.get(), host.get()));
+        Ok(Policy { config: Config::load(&project.data)?, fixed: fixed.collect() })
+    }
+
+    fn remember(&self, state: &mut State, port: u16, tunnel: Tunnel) -> Result<()> {
+        if state.remembered.insert(port, tunnel) == Some(tunnel) {
+            Ok(())
+        } else {
+            self.database.remember_tunnel(port, tunnel)
+        }
+    }
+
+    /// At `host_port`, or else where it was last time if that is free, or else anywhere. A tunnel
+    /// that the port has already stays if this fails.
+    async fn open(
+        &self,
+        state: &mut State,
+        policy: &Policy,
+        port: u16,
+        host_port: Option<u16>,
+    ) -> Result<()> {
+        if state.open.len() >= MAX_TUNNELS && !state.open.contains_key(&port) {
+            return Err(Fault::limit(format!(
+                "{MAX_TUNNELS} ports are exposed, which is the limit. Close some."
+            )));
+        }
+        let bind = |host_port| TcpListener::bind((policy.config.ports.bind, host_port));
+        let last_time = state.remembered.get(&port).map_or(0, |tunnel| tunnel.host_port);
+        let bound = match (bind(host_port.unwrap_or(last_time)).await, host_port) {
+            (Err(_), None) => bind(0).await,
+            (bound, _) => bound,
+        };
+        let (address, listener) =
+            bound.and_then(|listener| Ok((listener.local_addr()?, listener))).map_err(|error| {
+                let host_port = host_port.unwrap_or_default();
+                let ours = state.open.iter().find(|(_, open)| open.address.port() == host_port);
+                let holder = ours
+                    .map_or("another program".to_owned(), |(other, _)| format!("the tunnel to port {other}"));
+                match error.kind() {
+                    io::ErrorKind::AddrInUse => Fault::conflict(format!(
+                        "Host port {host_port} is taken by {holder}. Choose another."
+                    )),
+                    _ => Fault::io(
+                        format!("Cannot listen on {}:{host_port}", policy.config.ports.bind),
+                        &error,
+                    ),
+                }
+            })?;
+
+        let hang_up = CancellationToken::new();
+        let accepting = tokio::spawn(accept(
+            listener,
+            port,
+            self.link.clone(),
+            self.connections.clone(),
+            hang_up.clone(),
+        ));
+        if let Some(replaced) = state.open.insert(port, Open { address, accepting, hang_up }) {
+            replaced.stop_accepting().await;
+        }
+        state.problems.remove(&port);
+        self.remember(state, port, Tunnel { host_port: address.port(), wish: state.wish(port) })
+    }
+}
+
+impl State {
+    fn listening(&self) -> BTreeSet<u16> {
+        self.listeners.iter().map(SocketAddr::port).collect()
+    }
+
+    fn wish(&self, port: u16) -> Wish {
+        self.remembered.get(&port).map_or(Wish::Automatic, |tunnel| tunnel.wish)
+    }
+
+    fn describe(&self, port: u16) -> Port {
+        let address = self.open.get(&port).map(|open| open.address);
+        let reachable = |ip: IpAddr| if ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { ip };
+        Port {
+            port,
+            listeners: self
+                .listeners
+                .iter()
+                .filter(|each| each.port() == port)
+                .map(|each| each.ip().to_string())
+                .collect(),
+            host_port: address.map(|address| address.port()),
+            url: address.map(|address| {
+                format!("http://{}", SocketAddr::new(reachable(address.ip()), address.port()))
+            }),
+            problem: self.problems.get(&port).cloned(),
+        }
+    }
+}
+
+impl Open {
+    /// Frees the host port. Connections that are under way finish.
+    async fn stop_accepting(self) {
+        self.accepting.abort();
+        let _ = self.accepting.await;
+    }
+}
+
+fn notice_key(port: u16) -> String {
+    format!("port:{port}")
+}
+
+fn fixed_by_operator(port: u16) -> Fault {
+    Fault::denied(format!(
+        "Port {port} is fixed in the project's settings, which only the operator can change."
+    ))
+}
+
+async fn accept(
+    listener: TcpListener,
+    port: u16,
+    link: Arc<Link>,
+    connections: Arc<Semaphore>,
+    hang_up: CancellationToken,
+) {
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let (Ok(turn), Some(helper)) = (connections.clone().acquire_owned().await, link.current()) else {
+            continue;
+        };
+        tokio::spawn(hang_up.clone().run_until_cancelled_owned(async move {
+            carry(client, port, &helper).await;
+            drop(turn);
+        }));
+    }
+}
+
+async fn carry(mut client: TcpStream, port: u16, helper: &Helper) {
+    if let Ok(((), mut channel)) = helper.open(Connect { port }).await {
+        let _ = client.set_nodelay(true);
+        let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut channel, BUFFER, BUFFER).await;
+    }
+}

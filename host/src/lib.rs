@@ -1,0 +1,44 @@
+//! dsh gives AI agents persistent, isolated workspaces over MCP. `docs/architecture.md` maps this crate.
+//!
+//! The modules are listed from the edge inwards, and each imports only those after it.
+
+pub mod cli;
+
+mod mcp;
+
+mod dispatch;
+
+mod runtime;
+
+mod capability;
+
+mod plugin;
+
+mod keeper;
+
+mod backend;
+
+mod project;
+
+mod database;
+
+mod settings;
+
+mod data;
+
+mod embedded;
+mod stored;
+mod text;
+
+use dsh_protocol::{Fault, FaultKind};
+
+type Result<T, E = Fault> = std::result::Result<T, E>;
+
+/// A lock whose holder panicked still guards sound data here, since no update spans a panic.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}

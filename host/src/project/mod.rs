@@ -1,0 +1,168 @@
+//! Projects as the data folder holds them: `projects/NAME/`.
+
+mod mounts;
+mod name;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use dsh_protocol::HOME_DIR;
+use serde::{Deserialize, Serialize};
+
+use crate::data::{DataDir, make_private};
+use crate::database::Database;
+use crate::settings::{BackendKind, Settings};
+use crate::stored::{self, About, Stored};
+use crate::{Fault, Result, now_ms, text};
+pub use mounts::Bind;
+pub use name::ProjectName;
+
+/// Whoever runs dsh on stdio or the command line.
+pub const LOCAL_USER: &str = "local";
+
+const SETTINGS_FILE: &str = "project.toml";
+const RECORD_FILE: &str = "project.json";
+
+#[derive(Debug, Clone)]
+pub struct Project {
+    pub data: DataDir,
+    pub name: ProjectName,
+    pub record: Record,
+    pub settings: Settings,
+}
+
+/// What is fixed when a project is made.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Record {
+    /// Tells it from an earlier project of the same name.
+    pub id: String,
+    pub owner: String,
+    pub backend: BackendKind,
+    pub created_ms: u64,
+}
+
+impl Stored for Record {
+    const VERSION: u32 = 1;
+}
+
+/// The choices for a new project.
+#[derive(Default)]
+pub struct Blueprint {
+    pub backend: BackendKind,
+    pub image: Option<String>,
+    pub description: Option<String>,
+    pub workspace: Option<PathBuf>,
+}
+
+impl Project {
+    /// All projects, in order.
+    pub fn names(data: &DataDir) -> Vec<ProjectName> {
+        let folders = fs::read_dir(data.projects()).into_iter().flatten().flatten();
+        let projects = folders.filter(|folder| folder.path().join(RECORD_FILE).exists());
+        let mut names: Vec<_> =
+            projects.filter_map(|folder| folder.file_name().to_str()?.parse().ok()).collect();
+        names.sort();
+        names
+    }
+
+    pub fn folder_of(data: &DataDir, name: &ProjectName) -> PathBuf {
+        data.projects().join(name.as_str())
+    }
+
+    pub fn exists(data: &DataDir, name: &ProjectName) -> bool {
+        Self::folder_of(data, name).join(RECORD_FILE).exists()
+    }
+
+    pub fn open(data: &DataDir, name: &ProjectName) -> Result<Self> {
+        let project = Self::open_without_settings(data, name)?;
+        Ok(Self { settings: Settings::load(&project.settings_path())?, ..project })
+    }
+
+    /// With the default settings, for stopping or removing a project whose own may be broken.
+    pub fn open_without_settings(data: &DataDir, name: &ProjectName) -> Result<Self> {
+        let record = Record::load(&Self::folder_of(data, name).join(RECORD_FILE))?.ok_or_else(|| {
+            let advice = text::did_you_mean(name.as_str(), Self::names(data).iter().map(ProjectName::as_str));
+            Fault::not_found(format!(
+                "There is no project `{name}`.{advice} Make one with create_project or `dsh create {name}`."
+            ))
+        })?;
+        Ok(Self { data: data.clone(), name: name.clone(), record, settings: Settings::default() })
+    }
+
+    /// Makes the project whole or not at all.
+    pub fn create(data: &DataDir, name: &ProjectName, blueprint: &Blueprint) -> Result<Self> {
+        let taken = || Fault::conflict(format!("The project `{name}` exists already."));
+        if Self::exists(data, name) {
+            return Err(taken());
+        }
+        let workspace =
+            blueprint.workspace.as_deref().map(|path| std::path::absolute(path).about(path)).transpose()?;
+        let not_text = || Fault::invalid("The workspace's path is not valid UTF-8.");
+        let settings = Settings::template(&[
+            ("description", blueprint.description.as_deref()),
+            ("image", blueprint.image.as_deref()),
+            ("workspace", workspace.as_deref().map(|path| path.to_str().ok_or_else(not_text)).transpose()?),
+        ]);
+        let record = Record {
+            id: stored::new_id()?,
+            owner: LOCAL_USER.to_owned(),
+            backend: blueprint.backend,
+            created_ms: now_ms(),
+        };
+
+        make_private(&data.projects())?;
+        let staged =
+            tempfile::Builder::new().prefix(".new-").tempdir_in(data.projects()).about(data.projects())?;
+        stored::replace(&staged.path().join(SETTINGS_FILE), settings.as_bytes())?;
+        record.save(&staged.path().join(RECORD_FILE))?;
+        let settings = Settings::load(&staged.path().join(SETTINGS_FILE))?;
+        let project = Self { data: data.clone(), name: name.clone(), record, settings };
+        project.binds()?;
+        match fs::rename(staged.path(), project.folder()) {
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && Self::exists(data, name) => {
+                Err(taken())
+            }
+            renamed => renamed.about(project.folder()).map(|()| project),
+        }
+    }
+
+    /// Forgets the project, trail included. The workspace is not touched.
+    pub fn delete(&self) -> Result<()> {
+        // Moved aside first, so that nobody finds half a project.
+        let doomed = self.data.projects().join(format!(".removed-{}", self.record.id));
+        fs::rename(self.folder(), &doomed).and_then(|()| fs::remove_dir_all(&doomed)).about(self.folder())
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        Self::folder_of(&self.data, &self.name)
+    }
+
+    pub fn settings_path(&self) -> PathBuf {
+        self.folder().join(SETTINGS_FILE)
+    }
+
+    pub fn open_database(&self) -> Result<Database> {
+        Database::open(&self.folder().join("project.db"))
+    }
+
+    /// The host folder that is mounted as the workspace.
+    pub fn workspace(&self) -> PathBuf {
+        let default = || self.data.workspaces().join(self.name.as_str());
+        self.settings.workspace.as_deref().map_or_else(default, mounts::expand_home)
+    }
+
+    /// Makes a path in the sandbox absolute.
+    pub fn sandbox_path(&self, path: &str) -> Result<String> {
+        if path.contains('\0') {
+            return Err(Fault::invalid("A path cannot contain a NUL character."));
+        }
+        Ok(match path.strip_prefix('~') {
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{HOME_DIR}{rest}"),
+            _ if path.is_empty() || path == "." => self.settings.working_directory().to_owned(),
+            _ => Path::new(self.settings.working_directory())
+                .join(path.strip_prefix("./").unwrap_or(path))
+                .display()
+                .to_string(),
+        })
+    }
+}

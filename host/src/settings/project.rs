@@ -1,0 +1,232 @@
+//! `project.toml`: one project's settings. The keys are DockaShell's where it has them.
+
+use std::collections::{BTreeMap, HashSet};
+use std::num::{NonZeroU16, NonZeroU64};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use dsh_protocol::process::Launch;
+use dsh_protocol::{STATE_DIR, WORKSPACE_DIR};
+use serde::{Deserialize, Serialize};
+
+use crate::{Fault, Result};
+
+const TEMPLATE: &str = include_str!("project.toml");
+
+/// Below these the helper and a shell do not fit.
+const MIN_MEMORY: ByteSize = ByteSize::mib(32);
+const MIN_PROCESSES: u32 = 64;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    version: Option<u32>,
+    pub description: String,
+    pub image: Option<String>,
+    pub workspace: Option<PathBuf>,
+    pub mounts: Vec<Mount>,
+    pub ports: Vec<FixedPort>,
+    environment: BTreeMap<String, Scalar>,
+    working_dir: Option<String>,
+    shell: Option<String>,
+    max_execution_time: Option<NonZeroU64>,
+    pub resources: Resources,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    pub host: PathBuf,
+    pub container: String,
+    #[serde(default)]
+    pub readonly: bool,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FixedPort {
+    pub host: NonZeroU16,
+    pub container: NonZeroU16,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Resources {
+    pub memory: ByteSize,
+    /// Never more than the engine has.
+    pub cpus: f64,
+    /// Threads count too.
+    pub processes: u32,
+}
+
+/// People write `PORT = 8000` as readily as `PORT = "8000"`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "toml::Value")]
+struct Scalar(String);
+
+impl Settings {
+    pub fn load(path: &Path) -> Result<Self> {
+        let settings: Self = super::load(path)?;
+        match settings.problem() {
+            Some(problem) => Err(Fault::invalid(format!("{}: {problem}.", path.display()))),
+            None => Ok(settings),
+        }
+    }
+
+    /// The file for a new project: the given settings, and the others as comments.
+    pub fn template(given: &[(&str, Option<&str>)]) -> String {
+        let line = |line: &str| {
+            let set = |(key, value): &(&str, Option<&str>)| {
+                let value = value.filter(|_| line.starts_with(&format!("# {key} = ")))?;
+                Some(format!("{key} = {}\n", toml::Value::from(value)))
+            };
+            given.iter().find_map(set).unwrap_or_else(|| format!("{line}\n"))
+        };
+        TEMPLATE.lines().map(line).collect()
+    }
+
+    pub fn working_directory(&self) -> &str {
+        match self.working_dir.as_deref() {
+            None => WORKSPACE_DIR,
+            Some("/") => "/",
+            Some(directory) => directory.trim_end_matches('/'),
+        }
+    }
+
+    pub fn time_limit(&self) -> Duration {
+        super::config::seconds(self.max_execution_time, 60 * 60)
+    }
+
+    pub fn launch(&self) -> Launch {
+        Launch {
+            shell: self.shell.clone(),
+            directory: self.working_directory().to_owned(),
+            environment: self
+                .environment
+                .iter()
+                .map(|(name, Scalar(value))| (name.clone(), value.clone()))
+                .collect(),
+        }
+    }
+
+    fn problem(&self) -> Option<String> {
+        let Resources { memory, cpus, processes } = self.resources;
+        let bad_variable = |(name, Scalar(value)): &(&String, &Scalar)| {
+            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+        };
+        let mut targets =
+            HashSet::from([Path::new("/"), Path::new(WORKSPACE_DIR), Path::new(dsh_protocol::HOME_DIR)]);
+        let bad_target = |mount: &&Mount| {
+            !mount.container.starts_with('/') || Path::new(&mount.container).starts_with(STATE_DIR)
+        };
+        let (mut hosts, mut containers) = (HashSet::new(), HashSet::new());
+
+        Some(if !self.working_directory().starts_with('/') {
+            "working_dir must be an absolute path".to_owned()
+        } else if let Some((name, _)) = self.environment.iter().find(bad_variable) {
+            format!("{name:?} cannot be an environment variable")
+        } else if let Some(mount) = self.mounts.iter().find(bad_target) {
+            format!("the mount at {:?} needs an absolute container path outside {STATE_DIR}", mount.container)
+        } else if let Some(mount) =
+            self.mounts.iter().find(|mount| !targets.insert(Path::new(&mount.container)))
+        {
+            format!(
+                "something is mounted at {} already (the folder at {WORKSPACE_DIR} is set by `workspace`)",
+                mount.container
+            )
+        } else if let Some(port) =
+            self.ports.iter().find(|port| !hosts.insert(port.host) || !containers.insert(port.container))
+        {
+            format!("host port {} or container port {} is listed twice", port.host, port.container)
+        } else if memory < MIN_MEMORY {
+            format!("resources.memory is {memory}; it must be at least {MIN_MEMORY}, written like \"4GiB\"")
+        } else if cpus.is_nan() || cpus < 0.01 {
+            "resources.cpus must be at least 0.01".to_owned()
+        } else if processes < MIN_PROCESSES {
+            format!("resources.processes must be at least {MIN_PROCESSES}")
+        } else {
+            return None;
+        })
+    }
+}
+
+impl Default for Resources {
+    fn default() -> Self {
+        Self { memory: ByteSize::gib(4), cpus: 4.0, processes: 1024 }
+    }
+}
+
+impl TryFrom<toml::Value> for Scalar {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        match value {
+            toml::Value::String(text) => Ok(Self(text)),
+            toml::Value::Integer(_) | toml::Value::Boolean(_) => Ok(Self(value.to_string())),
+            // 3.10 would turn into 3.1.
+            _ => Err("put this variable's value in quotes"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(source: impl AsRef<[u8]>) -> Result<Settings> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, source).unwrap();
+        Settings::load(file.path())
+    }
+
+    #[test]
+    fn every_example_in_the_template_is_valid() {
+        let uncommented = TEMPLATE
+            .lines()
+            .map(|line| line.strip_prefix("# ").filter(|rest| rest.contains(" = ")).unwrap_or(line));
+        let settings = load(uncommented.collect::<Vec<_>>().join("\n")).unwrap();
+        assert_eq!(
+            (settings.mounts.len(), settings.ports.len(), settings.time_limit().as_secs()),
+            (1, 1, 3600)
+        );
+    }
+
+    #[test]
+    fn given_values_stay_text() {
+        let description = "x\"\nshell = \"evil";
+        let settings = load(Settings::template(&[("description", Some(description))])).unwrap();
+        assert_eq!((settings.description.as_str(), settings.shell), (description, None));
+    }
+
+    #[test]
+    fn any_editor_s_encoding_reads_the_same() {
+        let source = "\u{feff}description = \"é\"\r\n\r\n\tenvironment = { PORT = 80 }\r\n";
+        for bytes in [source.into(), source.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {
+            let settings = load(bytes).unwrap();
+            assert_eq!(
+                (settings.description.as_str(), settings.launch().environment["PORT"].as_str()),
+                ("é", "80")
+            );
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (source, message) in [
+            ("\nimgae = \"x\"", "line 2 (imgae): there is no setting `imgae`. Did you mean `image`?"),
+            (
+                "max_execution_time = \"soon\"",
+                "line 1 (max_execution_time): invalid type: string \"soon\", expected a number above 0",
+            ),
+            ("resources.memory = 512", "at least 32.0 MiB"),
+            ("environment = { V = 3.10 }", "in quotes"),
+            ("mounts = [{ host = \"/a\", container = \"/workspace/\" }]", "already"),
+            ("ports = [{ host = 1, container = 2 }, { host = 1, container = 3 }]", "twice"),
+            ("version = 2\nnovel = 1", "from a newer dsh"),
+        ] {
+            let error = load(source).unwrap_err().message;
+            assert!(error.contains(message), "{error}");
+        }
+    }
+}

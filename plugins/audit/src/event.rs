@@ -1,0 +1,146 @@
+//! Trail entries in the terms that an agent thinks in, which are DockaShell's.
+
+use dsh_sdk::trace::{Entry, Selector};
+use dsh_sdk::{Value, json};
+
+const CONTENT_CHARS: usize = 2000;
+
+const FILE_TOOLS: [&str; 3] = ["write_file", "edit_file", "apply_patch"];
+
+/// Beside the file tools, what is shown when no type is asked for: whatever changed something.
+const NOTABLE: [&str; 11] = [
+    "process.start",
+    "trace.note",
+    "files.copy",
+    "ports.expose",
+    "ports.close",
+    "projects.start",
+    "projects.stop",
+    "projects.rebuild",
+    "plugins.create",
+    "plugins.remove",
+    "gate.refuse",
+];
+
+pub fn selectors(kind: Option<&str>) -> Vec<Selector> {
+    let select = |action: &str, subject: Option<&str>| Selector {
+        action: action.into(),
+        subject: subject.map(Into::into),
+    };
+    match kind {
+        None => {
+            let file_tools = FILE_TOOLS.map(|tool| select("tool.call", Some(tool)));
+            NOTABLE.iter().map(|action| select(action, None)).chain(file_tools).collect()
+        }
+        Some("all") => Vec::new(),
+        Some("command") => vec![select("process.start", None)],
+        Some("tool") => vec![select("tool.call", None)],
+        Some("note") => vec![select("trace.note", None)],
+        Some(tool) if FILE_TOOLS.contains(&tool) => vec![select("tool.call", Some(tool))],
+        Some(note) => vec![select("trace.note", Some(note))],
+    }
+}
+
+/// Which fields to show, beside the time and the type.
+pub struct Shown {
+    pub content: bool,
+    pub exit_code: bool,
+    pub duration: bool,
+    pub output_chars: Option<usize>,
+}
+
+pub struct Event<'a> {
+    entry: &'a Entry,
+    kind: &'a str,
+    content: String,
+    outcome: Value,
+}
+
+impl<'a> From<&'a Entry> for Event<'a> {
+    fn from(entry: &'a Entry) -> Self {
+        let mut parsed = entry.to_json();
+        let (details, outcome) = (parsed["details"].take(), parsed["outcome"].take());
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (arguments, subject) = (&details["arguments"], entry.subject.as_str());
+        let (kind, content) = match (entry.action.as_str(), subject) {
+            ("process.start", _) => ("command", text(&details["command"])),
+            // A note is what an agent chose to remember, so it comes back whole.
+            ("trace.note", _) => {
+                return Self { entry, kind: subject, content: text(&details["text"]), outcome };
+            }
+            ("tool.call", "apply_patch") => (subject, text(&arguments["patch"])),
+            ("tool.call", "write_file") => {
+                (subject, format!("{}\n{}", text(&arguments["path"]), text(&arguments["content"])))
+            }
+            ("tool.call", _) => (subject, arguments.to_string()),
+            (action, _) if details == json!({}) => (action, subject.to_owned()),
+            (action, _) => (action, format!("{subject} {details}").trim_start().to_owned()),
+        };
+        Self { entry, kind, content: shorten(&content, CONTENT_CHARS), outcome }
+    }
+}
+
+impl Event<'_> {
+    /// As text and as JSON. A failure always shows as one, whichever fields were asked for.
+    pub fn show(self, shown: &Shown) -> (String, Value) {
+        let Self { entry, kind, content, outcome } = self;
+        let mut lines = vec![format!("## {} [{}]", entry.timestamp, kind.to_uppercase())];
+        let mut fields = json!({ "timestamp": entry.timestamp, "type": kind, "failed": entry.failed });
+        let mut add = |name: &str, value: Value, words: String| {
+            lines[0] += &format!(" {words}");
+            fields[name] = value;
+        };
+
+        match outcome["status"].as_str() {
+            Some("completed" | "failed") => {}
+            Some(status) => add("status", json!(status), status.to_owned()),
+            None if entry.failed => add("status", json!("failed"), "failed".to_owned()),
+            None if kind == "command" => add("status", json!("running"), "running".to_owned()),
+            None => {}
+        }
+        if let Some(code) = outcome["exit_code"].as_i64().filter(|_| shown.exit_code || entry.failed) {
+            add("exit_code", json!(code), format!("exit_code={code}"));
+        }
+        if let Some(seconds) =
+            outcome["duration_ms"].as_f64().filter(|_| shown.duration).map(|ms| ms / 1000.0)
+        {
+            add("duration", json!(seconds), format!("duration={seconds:.2}s"));
+        }
+        if kind == "command" {
+            fields["task_id"] = json!(entry.subject);
+        }
+
+        if shown.content && !content.is_empty() {
+            fields["content"] = json!(content);
+            lines.push(content);
+        }
+        if let Some(error) = outcome["error"].as_str().map(|error| shorten(error, CONTENT_CHARS / 4)) {
+            lines.push(format!("error: {error}"));
+            fields["error"] = json!(error);
+        }
+        if let Some(limit) = shown.output_chars {
+            let output: String =
+                ["stdout", "stderr", "reply"].iter().filter_map(|part| outcome[part].as_str()).collect();
+            let output = shorten(&output, limit);
+            lines.extend((!output.is_empty()).then(|| format!("output:\n{output}")));
+            fields["output"] = json!(output);
+        }
+        (lines.join("\n").trim_end().to_owned(), fields)
+    }
+}
+
+/// Keeps the first `limit` characters, with control characters made visible.
+fn shorten(text: &str, limit: usize) -> String {
+    let mut short = String::new();
+    for character in text.chars().take(limit) {
+        match character {
+            '\n' | '\t' => short.push(character),
+            _ if character.is_control() => short.extend(character.escape_default()),
+            _ => short.push(character),
+        }
+    }
+    match text.chars().skip(limit).count() {
+        0 => short,
+        left => format!("{short}… [{left} more characters]"),
+    }
+}

@@ -1,0 +1,160 @@
+//! Chooses the part of a task's output that fits in a reply.
+
+use std::ops::Range;
+
+use dsh_sdk::process::{self, Channel, Status, Task};
+use dsh_sdk::{Project, Result};
+
+use crate::decoder::{self, Options, Piece};
+
+/// Bytes of text in a reply. The lines around it bring that to about 30,000.
+const BUDGET: usize = 29_000;
+
+/// Of those, how many may go to standard error that would otherwise be left out.
+const STDERR_BUDGET: usize = 6_000;
+
+/// How many bytes are read to fill a budget. Progress bars shrink a hundredfold and more.
+const WINDOW: u64 = 512 << 10;
+
+#[derive(Default)]
+pub struct Output {
+    pub stdout: String,
+    pub stderr: String,
+    /// The offset from which to read what comes after this.
+    pub next_offset: u64,
+    /// How many bytes of output before `next_offset` are not shown.
+    pub omitted: u64,
+}
+
+impl Output {
+    /// All of the output from `offset`, or else its start and its end.
+    pub fn both_ends(project: &Project, task: &Task, offset: u64) -> Result<Self> {
+        let size = task.output_size;
+        let (mut head, mut tail, next_offset);
+        if size.saturating_sub(offset) <= 2 * WINDOW {
+            (head, next_offset) = pieces(project, task, offset..size, None)?;
+            if length(&head) <= BUDGET {
+                return Ok(Self { next_offset, ..Self::default() }.with(head));
+            }
+            tail = head.clone();
+        } else {
+            head = pieces(project, task, offset..offset + WINDOW, None)?.0;
+            (tail, next_offset) = pieces(project, task, size - WINDOW..size, None)?;
+            // The window opened somewhere inside the first line.
+            tail.drain(..usize::from(tail.len() > 1));
+        }
+
+        // Errors matter most, and are easily buried in the middle of other output.
+        let wants_stderr = (1..=STDERR_BUDGET as u64).contains(&task.stderr_size);
+        let errors =
+            wants_stderr.then(|| pieces(project, task, offset..size, Some(Channel::Stderr))).transpose()?;
+        let errors = errors.map(|(errors, _)| errors).filter(|errors| length(errors) <= STDERR_BUDGET);
+        if errors.is_some() {
+            head.retain(|piece| piece.channel == Channel::Stdout);
+            tail.retain(|piece| piece.channel == Channel::Stdout);
+        }
+        let errors = errors.unwrap_or_default();
+        let budget = BUDGET - length(&errors);
+        head.truncate(fitting(head.iter(), budget / 3));
+        let resume = head.last().map_or(offset, |piece| piece.end);
+        tail.retain(|piece| head.last().is_none_or(|last| piece.start > last.start));
+        tail.drain(..tail.len() - fitting(tail.iter().rev(), budget - length(&head)));
+
+        let omitted = tail.first().map_or(next_offset, |piece| piece.start).saturating_sub(resume);
+        let channel = head.last().or(tail.first()).map_or(Channel::Stdout, |piece| piece.channel);
+        let mut output = Self { next_offset, omitted, ..Self::default() }.with(head);
+        if omitted > 0 {
+            let id = &task.id;
+            output.mark(
+                channel,
+                &format!(
+                    "{omitted} bytes left out; read them with get_task_output task_id={id} offset={resume}"
+                ),
+            );
+        }
+        Ok(output.with(tail).with(errors))
+    }
+
+    /// As much as fits, going forward from `offset`.
+    pub fn page(project: &Project, task: &Task, offset: u64) -> Result<Self> {
+        let mut output = Self::default();
+        let first_kept = process::read(project, &task.id, offset, offset.saturating_add(1), None)?;
+        let mut start = offset;
+        if first_kept.is_empty() && offset < task.output_size {
+            let later = process::read(project, &task.id, offset, task.output_size, None)?;
+            start = later.first().map_or(task.output_size, |chunk| chunk.offset);
+            output.omitted = start - offset;
+            let omitted = output.omitted;
+            output.mark(
+                Channel::Stdout,
+                &format!("{omitted} bytes are gone: a long log keeps only its start and its end"),
+            );
+        }
+        let (mut page, end) = pieces(project, task, start..task.output_size.min(start + WINDOW), None)?;
+        let rest = page.split_off(fitting(page.iter(), BUDGET));
+        output.next_offset = rest.first().map_or(end, |piece| piece.start);
+        Ok(output.with(page))
+    }
+
+    fn with(mut self, pieces: Vec<Piece>) -> Self {
+        pieces.into_iter().for_each(|piece| self.text(piece.channel).push_str(&piece.text));
+        self
+    }
+
+    fn mark(&mut self, channel: Channel, remark: &str) {
+        let text = self.text(channel);
+        end_line(text);
+        text.push_str(&format!("[{remark}]\n"));
+    }
+
+    fn text(&mut self, channel: Channel) -> &mut String {
+        match channel {
+            Channel::Stdout => &mut self.stdout,
+            Channel::Stderr => &mut self.stderr,
+        }
+    }
+}
+
+pub fn end_line(text: &mut String) {
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+}
+
+/// The text in a range of the output, and the offset up to which it goes.
+fn pieces(
+    project: &Project,
+    task: &Task,
+    range: Range<u64>,
+    only: Option<Channel>,
+) -> Result<(Vec<Piece>, u64)> {
+    if range.is_empty() {
+        return Ok((Vec::new(), range.end));
+    }
+    let mut chunks = process::read(project, &task.id, range.start, range.end, only)?;
+    // A range that the caller picked may start inside a character.
+    if let Some(first) = chunks.first_mut().filter(|first| first.offset > 0 && first.offset == range.start) {
+        let partial = first.data.iter().take(3).take_while(|&&byte| byte & 0xc0 == 0x80).count();
+        first.data.drain(..partial);
+        first.offset += partial as u64;
+    }
+    let end = chunks.last().map_or(range.end, |last| last.offset + last.data.len() as u64);
+    let open_ended = task.status == Status::Running || range.end < task.output_size;
+    let (pieces, held) = decoder::decode(&chunks, Options { terminal: task.tty, open_ended });
+    // Half a character that the log's gap cut off will never be completed.
+    Ok((pieces, held.filter(|_| end == range.end).unwrap_or(end)))
+}
+
+fn length(pieces: &[Piece]) -> usize {
+    pieces.iter().map(|piece| piece.text.len()).sum()
+}
+
+/// How many of the pieces fit in `budget`.
+fn fitting<'a>(pieces: impl Iterator<Item = &'a Piece>, budget: usize) -> usize {
+    let mut used = 0;
+    let fits = |piece: &&Piece| {
+        used += piece.text.len();
+        used <= budget
+    };
+    pieces.take_while(fits).count()
+}

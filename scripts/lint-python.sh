@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Lints all Python, and type-checks the Python that ships.
+set -euo pipefail
+. "$(dirname "$0")/lib.sh"
+cd "$(dirname "$0")/.."
+PATH=$cache/venv/bin:$PATH
+
+ruff check --no-cache --config plugins/python/ruff.toml .
+ruff format --no-cache --check --config plugins/python/ruff.toml --exclude '*.md' .
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+componentize-py -d wit -w plugin bindings "$scratch/bindings"
+export MYPYPATH=$scratch/bindings MYPY_CACHE_DIR=$cache/mypy
+mypy --strict --follow-imports=silent plugins/python/dsh_glue images/builder plugins/examples/python-outline/tool.py
+mypy --strict plugins/templates/python/tool.py
