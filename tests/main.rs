@@ -1,1 +1,20 @@
+//! Whole-product tests: the real binary, real components and a real Docker engine. `make test`
+//! makes the images and the Python environment that they need.
+#![allow(clippy::unwrap_used)]
 
+mod harness;
+
+mod authoring;
+mod commands;
+mod engine;
+mod files;
+mod foreign;
+mod manual;
+mod people;
+mod plugins;
+mod ports;
+mod projects;
+mod protocol;
+mod scenarios;
+mod survival;
+mod trail;

@@ -71,7 +71,9 @@ pub fn get_task_output(args: GetTaskOutput, project: &Project) -> Result<Reply> 
         Some((true, back)) => Output::both_ends(project, &task, size.saturating_sub(back))?,
         Some((false, offset)) if offset <= size => Output::page(project, &task, offset)?,
         Some(_) => {
-            return Err(Error::invalid(format!("offset is past the end: the task has written {size} bytes.")));
+            return Err(Error::invalid(format!(
+                "offset is past the end: the task has written {size} bytes."
+            )));
         }
     };
     Ok(report(&task, output, &ending(&task)))

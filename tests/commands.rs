@@ -1,0 +1,400 @@
+//! The shell plugin.
+
+use serde_json::json;
+
+use crate::assert_has;
+use crate::harness::{BUSYBOX, Client, Reply, World, docker, eventually, memory_kib};
+
+fn in_session(client: &mut Client, command: &str) -> Reply {
+    client.call("bash", json!({ "command": command, "session_id": "s" }))
+}
+
+fn output(client: &mut Client, task: &str) -> Reply {
+    client.call("get_task_output", json!({ "task_id": task }))
+}
+
+#[test]
+fn nothing_waits_for_input() {
+    let world = World::new();
+    let mut client = world.serve();
+    assert_eq!(client.sh("sort; echo end"), "end\n");
+    let task = client.background("sort; echo end");
+    assert_eq!(client.ok("get_task_output", json!({ "task_id": task, "wait": true }))["stdout"], "end\n");
+    let commit = "git init -q; git -c user.name=a -c user.email=a@b commit --allow-empty";
+    assert_has!(client.bash(commit).get("stderr"), "empty commit message");
+    assert_has!(client.bash("read -r line </dev/tty").get("stderr"), "/dev/tty");
+}
+
+#[test]
+fn a_child_lives_on_and_keeps_to_its_own_log() {
+    let world = World::new();
+    let mut client = world.serve();
+    let reply =
+        client.bash("(until [ -e go ]; do sleep 0.05; done; echo late; touch said; sleep 600) & echo up");
+    assert_eq!((reply.get("stdout"), reply.get("status")), ("up\n", "completed"));
+    assert_eq!(client.sh("touch go; until [ -e said ]; do sleep 0.05; done; sleep 0.2; echo next"), "next\n");
+    assert_eq!(output(&mut client, reply.get("task_id"))["stdout"], "up\nlate\n");
+    assert_eq!(client.count("sleep 600"), 1);
+    client.ok("cancel_task", json!({ "task_id": reply["task_id"] }));
+    assert_eq!(client.count("sleep 600"), 0);
+}
+
+#[test]
+fn a_command_does_what_bash_does_with_that_script() {
+    let world = World::new();
+    let mut client = world.serve();
+    let huge = format!("x='{}'; echo ${{#x}}", "a".repeat(3_000_000));
+    for script in [
+        "cat <<EOF\nno final newline\nEOF",
+        "cat <<EOF\nnever closed",
+        "echo kept # comment",
+        "echo before\necho 'unclosed",
+        "echo continued \\",
+        "echo before\n)\necho after",
+        "set -e; false; echo unreached",
+        "set -u; echo $nothing; echo unreached",
+        "trap 'echo bye' EXIT; echo hi; exit 3",
+        "trap 'echo failed' ERR; false",
+        "exec echo replaced",
+        "echo $# $LINENO\necho $LINENO",
+        "echo out >/dev/stdout; exec 3>&1 >/dev/null; echo three >&3",
+        "yes | head -1; echo ${PIPESTATUS[@]}",
+        "cat <(echo substituted); jobs; wait",
+        "kill -TERM $$",
+        &huge,
+    ] {
+        client.ok("write_file", json!({ "path": "/tmp/script", "content": script, "overwrite": true }));
+        let (ours, theirs) = (client.bash(script), client.bash("bash /tmp/script"));
+        assert_eq!(
+            (&ours["stdout"], &ours["exit_code"]),
+            (&theirs["stdout"], &theirs["exit_code"]),
+            "{:.60}",
+            script
+        );
+        assert_eq!(
+            ours.get("stderr").replace("/dev/fd/63", "/tmp/script"),
+            theirs.get("stderr").replace("Terminated\n", ""),
+            "{:.60}",
+            script
+        );
+    }
+    assert_eq!(client.bash("set -x; echo traced").get("stderr").trim_start_matches('+'), " echo traced\n");
+    assert_has!(client.fails("bash", json!({ "command": "echo a\0b" })), "NUL");
+}
+
+#[test]
+fn a_session_keeps_its_state_whatever_a_command_does() {
+    for image in ["dsh-default:latest", BUSYBOX] {
+        let world = World::new().with_settings(&format!("image = {image:?}"));
+        let mut client = world.serve();
+        let codes = ["mkdir d; cd d; export V=1", "exit 7", "set -e; false"]
+            .map(|command| in_session(&mut client, command)["exit_code"].clone());
+        assert_eq!(codes, [0, 7, 1]);
+        for hostile in [
+            "echo 'unclosed",
+            "exec true",
+            "kill -9 $$",
+            "set -eux; trap 'exit 9' EXIT",
+            "exec >&- 2>&-",
+            "readonly V",
+            "alias cd=exit",
+        ] {
+            in_session(&mut client, hostile);
+            let reply = in_session(&mut client, "echo $V");
+            assert_eq!(
+                (reply.get("stdout"), reply.get("stderr"), reply.get("working_directory")),
+                ("1\n", "", "/workspace/d"),
+                "{image}: {hostile}"
+            );
+        }
+        in_session(
+            &mut client,
+            "unalias cd; trap 'true' EXIT; V=2; plain='a \"b\"\n$c'\\''d'; alias hi='echo it'\\\\\\''s'; unset USER",
+        );
+
+        world.ok(&["stop", "default"]);
+        let mut client = world.serve();
+        assert_eq!(
+            in_session(&mut client, "echo \"$V $plain ${USER-unset}\"\nhi")["stdout"],
+            "2 a \"b\"\n$c'd unset\nit's\n",
+            "{image}"
+        );
+        assert_eq!(
+            client.ok("get_session_state", json!({ "session_id": "s" }))["environment"],
+            json!({ "V": "2" })
+        );
+        assert_eq!(client.sh("echo ${V-fresh}; pwd"), "fresh\n/workspace\n");
+
+        client.sh("rmdir d");
+        assert_has!(
+            in_session(&mut client, "touch misplaced").get("stderr"),
+            "cannot enter /workspace/d",
+            "not run"
+        );
+        assert_eq!(in_session(&mut client, "ls; pwd; echo $V")["stdout"], "/workspace\n2\n");
+    }
+}
+
+#[test]
+fn sessions_keep_functions_and_arrays_and_can_be_managed() {
+    let world = World::new();
+    let mut client = world.serve();
+    in_session(
+        &mut client,
+        "shopt -s extglob\nf() { case $1 in @(a|b)) echo ${list[1]} ${map[k]};; esac; }; list=(x 'y z'); declare -A map=([k]=v)",
+    );
+    in_session(
+        &mut client,
+        "cd() { exit 3; }; builtin() { exit 4; }; printf() { :; }; .() { :; }; builtin_cd=1; command cd /tmp",
+    );
+    assert_eq!(in_session(&mut client, "f a; pwd")["stdout"], "y z v\n/tmp\n");
+
+    let copy = client.call(
+        "bash",
+        json!({ "command": "f b; command cd /; list=()", "session_id": "s", "run_in_background": true }),
+    );
+    assert_eq!(
+        client.ok("get_task_output", json!({ "task_id": copy["task_id"], "wait": true }))["stdout"],
+        "y z v\n"
+    );
+    assert_eq!(in_session(&mut client, "f a; pwd")["stdout"], "y z v\n/tmp\n");
+
+    assert_eq!(client.ok("list_sessions", json!({}))["sessions"]["s"]["working_directory"], "/tmp");
+    client.ok("destroy_session", json!({ "session_id": "s" }));
+    assert_has!(client.fails("get_session_state", json!({ "session_id": "s" })), "no session");
+}
+
+#[test]
+fn a_reply_names_a_session_that_continues() {
+    let world = World::new();
+    let (mut text, mut client) = (world.serve_text(), world.serve());
+    assert_eq!(text.sh("echo same"), "same\n");
+    let moved = text.sh("cd /tmp");
+    let session = moved.split("session_id=").nth(1).unwrap().trim_end_matches(']');
+    assert_eq!(text.ok("bash", json!({ "command": "pwd", "session_id": session })).text, "/tmp\n");
+
+    let unchanged = client.bash("true")["session_id"].clone();
+    client.ok("bash", json!({ "command": "X=5", "session_id": unchanged }));
+    assert_eq!(client.ok("bash", json!({ "command": "echo $X", "session_id": unchanged }))["stdout"], "5\n");
+    assert_has!(
+        client.fails("bash", json!({ "command": "touch ran", "session_id": "sess-00000000" })),
+        "expired"
+    );
+    assert!(!world.workspace("ran").exists());
+}
+
+#[test]
+fn a_deadline_or_a_cancel_leaves_no_process() {
+    let world = World::unprivileged();
+    let mut client = world.serve();
+    let command = "echo began; setsid sleep 901 & (nohup sleep 901 >/dev/null 2>&1 &); sudo setsid -f sleep 901; trap '' TERM; touch up; sleep 901";
+    let reply = client.call("bash", json!({ "command": command, "timeout": 2000 }));
+    assert!(reply.is_error);
+    assert_eq!(
+        (reply.get("stdout"), reply.get("status"), client.count("sleep 901")),
+        ("began\n", "timed_out", 0)
+    );
+
+    let task = client.background(command);
+    eventually("all four run", || client.count("sleep 901") == 4);
+    client.ok("cancel_task", json!({ "task_id": task }));
+    assert_eq!((output(&mut client, &task).get("status"), client.count("sleep 901")), ("cancelled", 0));
+
+    let call = client.begin("bash", json!({ "command": command }));
+    eventually("all four run", || client.count("sleep 901") == 4);
+    client.notify("notifications/cancelled", json!({ "requestId": call }));
+    eventually("none is left", || client.count("sleep 901") == 0);
+
+    let task = client.background("sleep 902");
+    let wait = client.begin("get_task_output", json!({ "task_id": task, "wait": true }));
+    client.sh("sleep 0.2");
+    client.notify("notifications/cancelled", json!({ "requestId": wait }));
+    client.sh("sleep 0.2");
+    assert_eq!(output(&mut client, &task)["status"], "running");
+}
+
+#[test]
+fn a_slow_command_becomes_a_task_and_the_project_s_limit_ends_it() {
+    let world = World::new().with_settings("max_execution_time = 6");
+    world.ok(&["call", "bash", r#"{"command": "true"}"#]);
+    world.configure("reply_after = 1");
+    let mut client = world.serve();
+    let (unlimited, reply) = (client.background("sleep 600"), client.bash("echo so far; sleep 80; echo ok"));
+    assert_eq!(
+        (reply.is_error, reply.get("status"), reply.get("stdout"), &reply["exit_code"]),
+        (false, "running", "so far\n", &json!(null))
+    );
+    eventually("a reply says that it ended", || {
+        client.bash("true")["notices"].to_string().contains(&format!("{} timed out", reply.get("task_id")))
+    });
+    assert_eq!(output(&mut client, &unlimited)["status"], "running");
+}
+
+#[test]
+fn a_task_s_result_can_be_read_again_and_again() {
+    let world = World::new();
+    let mut client = world.serve();
+    let task = client.background("echo out; echo err >&2; exit 3");
+    client.call("get_task_output", json!({ "task_id": task, "wait": true }));
+    for restart in ["", "", "server", "container"] {
+        if restart == "container" {
+            docker(&["restart", &world.container("default")]);
+        }
+        if !restart.is_empty() {
+            client = world.serve();
+        }
+        let reply = output(&mut client, &task);
+        assert_eq!(
+            (reply.is_error, reply.get("stdout"), reply.get("stderr"), &reply["exit_code"]),
+            (true, "out\n", "err\n", &json!(3))
+        );
+    }
+    assert_has!(client.fails("get_task_output", json!({ "task_id": "../../etc" })), "no task");
+}
+
+#[test]
+fn an_ending_is_announced_once() {
+    let world = World::new();
+    let mut client = world.serve_text();
+    client.ok(
+        "bash",
+        json!({ "command": "until [ -e go ]; do sleep 0.05; done; exit 4", "run_in_background": true }),
+    );
+    assert_has!(client.sh("touch go; sleep 1.5"), "ended with exit 4: until");
+    assert_eq!(client.sh("echo quiet"), "quiet\n");
+}
+
+#[test]
+fn long_output_keeps_both_ends_and_can_be_read_whole() {
+    let world = World::new();
+    let mut client = world.serve();
+    let reply = client.bash("seq 1 200000; echo buried >&2; seq 200001 400000; echo LAST; exit 5");
+    let stdout = reply.get("stdout");
+    assert!(stdout.starts_with("1\n2\n") && stdout.ends_with("400000\nLAST\n") && stdout.len() < 30_000);
+    assert_eq!((reply.get("stderr"), &reply["exit_code"]), ("buried\n", &json!(5)));
+    assert_has!(stdout, format!("{} bytes left out", reply["omitted_bytes"]), "get_task_output");
+
+    let (head, marker) = stdout.split_once('[').unwrap();
+    let (mut whole, mut offset) =
+        (head.to_owned(), json!(marker.split("offset=").nth(1).unwrap().split(']').next().unwrap()));
+    while offset != reply["output_bytes"] {
+        let page = client.call("get_task_output", json!({ "task_id": reply["task_id"], "offset": offset }));
+        whole += page.get("stdout");
+        offset = page["next_offset"].clone();
+    }
+    assert!(whole == (1..=400_000).map(|number| format!("{number}\n")).collect::<String>() + "LAST\n");
+
+    let wide = client.sh("python3 -c 'print(\"€\" * 500000, end=\"\")'");
+    assert!(wide.len() < 30_000 && wide.starts_with('€') && wide.ends_with('€') && !wide.contains("\\x"));
+}
+
+#[test]
+fn a_flood_takes_flat_memory_and_capped_disk() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("seq 1 400000");
+    let processes = [client.pid(), world.keeper("default").unwrap()];
+    let before = processes.map(|pid| memory_kib(pid, "VmHWM"));
+    let mut reply = client.bash("head -c 2G /dev/zero; echo LAST");
+    while reply["status"] == "running" {
+        reply = client.call("get_task_output", json!({ "task_id": reply["task_id"], "wait": true }));
+    }
+    assert_eq!((&reply["exit_code"], &reply["output_bytes"]), (&json!(0), &json!((2u64 << 30) + 5)));
+    assert!(reply.get("stdout").ends_with("LAST\n") && reply.get("stdout").len() < 30_000);
+    for (pid, before) in processes.into_iter().zip(before) {
+        assert!(memory_kib(pid, "VmHWM") < before + 32_000);
+    }
+    let number = |text: String| text.split_whitespace().find_map(|word| word.parse::<u64>().ok()).unwrap();
+    assert!(number(client.sh("du -sm /.dsh/tasks")) < 25);
+    assert!(number(client.sh("grep VmHWM /proc/$(pgrep -f '^dsh-helper daemon')/status")) < 32_000);
+    let gap = client.ok("get_task_output", json!({ "task_id": reply["task_id"], "offset": 1u64 << 30 }));
+    assert_has!(&gap.get("stdout")[..200], "bytes are gone");
+}
+
+#[test]
+fn any_bytes_come_back_as_readable_text() {
+    let world = World::new();
+    let mut client = world.serve();
+    for (command, expected) in [
+        (r"printf 'a\377\000b'", r"a\xFF\x00b"),
+        (r"printf '\303'; sleep 1; printf '\251'", "é"),
+        (r"printf '  a \n\n\t'", "  a \n\n\t"),
+        (
+            r#"for i in $(seq 9000); do printf '\r\033[32m%d done\033[0m' $i; done; printf '\na\r\nb\r\n'"#,
+            "9000 done\na\r\nb\r\n",
+        ),
+    ] {
+        assert_eq!(client.sh(command), expected);
+    }
+    let task = client.background(r"printf 'a\303'; until [ -e go ]; do sleep 0.05; done; printf '\251'");
+    eventually("half a character is out", || output(&mut client, &task)["output_bytes"] == 2);
+    let first = output(&mut client, &task);
+    client.sh("touch go");
+    let rest = client
+        .ok("get_task_output", json!({ "task_id": task, "wait": true, "offset": first["next_offset"] }));
+    assert_eq!((first.get("stdout"), rest.get("stdout")), ("a", "é"));
+}
+
+#[test]
+fn a_terminal_drives_a_repl_a_prompt_and_ctrl_c() {
+    let world = World::new();
+    let mut client = world.serve();
+    let mut converse = |command: &str, steps: &[(&str, &str)]| {
+        let task = client.call("bash", json!({ "command": command, "tty": true })).get("task_id").to_owned();
+        for (prompt, input) in steps {
+            eventually(prompt, || output(&mut client, &task).get("stdout").ends_with(prompt));
+            client.call("send_input", json!({ "task_id": task, "input": input }));
+        }
+        client.call("get_task_output", json!({ "task_id": task, "wait": true }))
+    };
+    let steps = [
+        (">>> ", "6 * 7\n"),
+        ("42\n>>> ", "import time; print('zz'); time.sleep(600)\n"),
+        ("zz\n", "\u{3}"),
+        ("KeyboardInterrupt\n>>> ", "\u{4}"),
+    ];
+    assert_eq!(converse("python3 -q", &steps)["exit_code"], 0);
+    assert_eq!(
+        converse("read -p 'Sure? [y/n] ' answer; echo got $answer", &[("[y/n] ", "y\n")])["stdout"],
+        "Sure? [y/n] y\ngot y\n"
+    );
+    assert_eq!(converse("echo ready; sleep 600", &[("ready\n", "\u{3}")])["exit_code"], 130);
+
+    let asked =
+        client.call("bash", json!({ "command": "read -p 'Name: ' name; echo hello $name", "tty": true }));
+    let answered = client.ok("send_input", json!({ "task_id": asked["task_id"], "input": "Ada\n" }));
+    assert_eq!(
+        (asked.get("stdout"), answered.get("stdout"), answered.get("status")),
+        ("Name: ", "Ada\nhello Ada\n", "completed")
+    );
+    let piped = client.background("sleep 600");
+    assert_has!(client.fails("send_input", json!({ "task_id": piped, "input": "x" })), "tty: true");
+}
+
+#[test]
+fn text_replies_are_short_and_complete() {
+    let world = World::new();
+    let mut client = world.serve_text();
+    let calls = [
+        ("bash", json!({ "command": "echo out; echo err >&2; exit 3" })),
+        ("bash", json!({ "command": "true" })),
+        ("bash", json!({ "command": " " })),
+        ("write_file", json!({ "path": "a.txt", "content": "one\ntwo\n" })),
+        ("write_file", json!({ "path": "a.txt", "content": "" })),
+        ("edit_file", json!({ "path": "a.txt", "old_string": "two", "new_string": "three" })),
+        ("edit_file", json!({ "path": "a.txt", "old_string": "threw", "new_string": "four" })),
+        ("read_file", json!({ "path": "a.txt", "length": 1 })),
+        ("read_file", json!({ "path": "." })),
+        ("read_file", json!({ "path": "missing" })),
+        ("search_files", json!({ "pattern": "t.*e" })),
+        ("list_ports", json!({})),
+        ("list_sessions", json!({})),
+        ("list_projects", json!({})),
+        ("write_trace", json!({ "type": "agent", "text": "note" })),
+    ];
+    let transcript = calls.map(|(tool, arguments)| {
+        let reply = client.call(tool, arguments.clone());
+        format!("> {tool} {arguments}{}\n{}\n", if reply.is_error { " (error)" } else { "" }, reply.text)
+    });
+    insta::assert_snapshot!(transcript.join("\n"));
+}

@@ -1,0 +1,243 @@
+//! The files plugin.
+
+use std::fs;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use base64::Engine;
+use serde_json::json;
+
+use crate::assert_has;
+use crate::harness::{BUSYBOX, World};
+
+#[test]
+fn an_edit_changes_nothing_outside_its_match() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("true");
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>();
+    let literal = r"kill $$ ${x} $1 $& D:\new\\x";
+    for (before, old, new, after) in [
+        (&b"a\r\nb\r\n"[..], "a\nb", "a\nx\nb", &b"a\r\nx\r\nb\r\n"[..]),
+        (b"\xef\xbb\xbfa\nb\r\nc", "b", "B", b"\xef\xbb\xbfa\nB\r\nc"),
+        (b"n=1\n# \xa3\n", "n=1", "n=2", b"n=2\n# \xa3\n"),
+        (&utf16("\u{feff}é=1\r\n"), "é=1", "é=2\nx", &utf16("\u{feff}é=2\r\nx\r\n")),
+        (b"run\n", "run", literal, format!("{literal}\n").as_bytes()),
+    ] {
+        let name = "-rf $(odd) 'name'.txt";
+        fs::write(world.workspace(name), before).unwrap();
+        client.ok("edit_file", json!({ "path": name, "old_string": old, "new_string": new }));
+        assert_eq!(fs::read(world.workspace(name)).unwrap(), after);
+    }
+
+    fs::write(world.workspace("wide"), utf16("\u{feff}héllo\n")).unwrap();
+    let read = client.ok("read_file", json!({ "path": "wide" }));
+    assert_eq!(read["content"], "héllo\n");
+    assert_has!(read.get("encoding").to_lowercase(), "utf-16");
+
+    fs::write(world.workspace("twice"), "let total = 1;\nx\nx\n").unwrap();
+    let edit = |old: &str| json!({ "path": "twice", "old_string": old, "new_string": "y" });
+    assert_has!(client.fails("edit_file", edit("x")), "2", "replace_all");
+    assert_has!(client.fails("edit_file", edit("let totl = 1;")), "let total = 1;");
+}
+
+#[test]
+fn reading_pages_lists_shows_and_describes() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("seq 1 3000 > numbers; mkdir folder; ln -s numbers link; mkfifo pipe; cp /bin/true program; : > empty");
+    let mut read = |arguments| client.call("read_file", arguments);
+    assert_eq!(read(json!({ "path": "numbers", "offset": 10, "length": 2 }))["content"], "11\n12\n");
+    assert_eq!(read(json!({ "path": "link", "offset": -2 }))["content"], "2999\n3000\n");
+    assert_eq!(read(json!({ "path": "/workspace/numbers" }))["next_offset"], 1000);
+    assert_eq!(read(json!({ "path": "empty" }))["content"], "");
+    assert_has!(read(json!({ "path": "." })).get("content"), "folder/", "link", "numbers");
+    assert_has!(read(json!({ "path": "~" })).get("content"), "bin/");
+    assert_has!(read(json!({ "path": "/proc/self/status" })).get("content"), "Name:");
+    let program = read(json!({ "path": "program" }));
+    assert!(program["kind"] == "binary" && program.text.len() < 400, "{}", program.text);
+    for endless in ["pipe", "/dev/zero"] {
+        assert!(read(json!({ "path": endless })).text.len() < 400);
+    }
+
+    let png = [&b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"[..], &[7; 300_000]].concat();
+    fs::write(world.workspace("chart.png"), &png).unwrap();
+    let image = &read(json!({ "path": "chart.png" })).result["content"][1];
+    assert_eq!((&image["type"], &image["mimeType"]), (&json!("image"), &json!("image/png")));
+    assert!(
+        base64::engine::general_purpose::STANDARD.decode(image["data"].as_str().unwrap()).unwrap() == png
+    );
+}
+
+#[test]
+fn ten_lines_of_a_huge_log_read_little_of_it() {
+    let world = World::new();
+    let mut client = world.serve();
+    let bytes_read = "sudo awk '/^rchar/ { print $2 }' /proc/$(pgrep -f '^dsh-helper daemon')/io";
+    let before: u64 = client.sh(bytes_read).trim().parse().unwrap();
+    let lines: String = (1..=100_000).map(|number| format!("line {number}\n")).collect();
+    let log = fs::File::create(world.workspace("huge.log")).unwrap();
+    log.write_all_at(lines.as_bytes(), 0).unwrap();
+    log.write_all_at(lines.as_bytes(), 5 << 30).unwrap();
+    for (offset, first) in [(0, 1), (500, 501), (-10, 99_991)] {
+        let page = client.ok("read_file", json!({ "path": "huge.log", "offset": offset, "length": 10 }));
+        assert_eq!(
+            page["content"],
+            (first..first + 10).map(|number| format!("line {number}\n")).collect::<String>()
+        );
+    }
+    assert!(client.sh(bytes_read).trim().parse::<u64>().unwrap() - before < 8 << 20);
+}
+
+#[test]
+fn writing_takes_both_predecessors_arguments() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.ok("write_file", json!({ "path": "a/b/c.txt", "content": "one" }));
+    assert_has!(client.fails("write_file", json!({ "path": "a/b/c.txt", "content": "lost" })), "overwrite");
+    client.ok("write_file", json!({ "path": "a/b/c.txt", "content": "+", "mode": "append" }));
+    assert_eq!(client.sh("cat a/b/c.txt"), "one+");
+    client.ok("write_file", json!({ "path": "a/b/c.txt", "content": "[1]", "mode": "rewrite" }));
+    assert_eq!(client.sh("cat a/b/c.txt"), "[1]");
+    client
+        .ok("write_file", json!({ "path": "a/b/c.txt", "content": "x".repeat(20 << 20), "overwrite": true }));
+    assert_eq!(client.sh("stat -c '%s %a' a/b/c.txt; ls -A a/b"), "20971520 644\nc.txt\n");
+    assert_has!(
+        client.fails("write_file", json!({ "path": "a", "content": "", "overwrite": true })),
+        "folder"
+    );
+    assert_has!(
+        client.fails("write_file", json!({ "path": "a/b/c.txt/d", "content": "" })),
+        "Not a directory"
+    );
+}
+
+#[test]
+fn a_patch_applies_whole_or_not_at_all() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh(r"echo doomed > gone; echo here > exists; printf '[a]\nx=1\n[b]\nx=1\n' > conf; printf 'one\r\ntwo\r\n' > dos; echo 'echo hi' > run; chmod 750 run");
+    let state = "ls -A; cat gone exists conf";
+    let before = client.sh(state);
+    for (body, complaint) in [
+        ("*** Delete File: gone\n*** Add File: exists\n+new\n", &["exists"][..]),
+        ("*** Delete File: gone\n*** Update File: conf\n@@\n-x=2\n+x=3\n", &["conf", "unk 1", "x=1"]),
+        ("*** Update File: conf\n@@\n-x=1\n+x=3\n", &["conf", "2"]),
+        ("*** Update File: conf\n@@ [c]\n+y=2\n", &["conf", "[c]"]),
+        (
+            "*** Delete File: gone\n*** Add File: new/folder/file\n+x\n*** Add File: /proc/nope\n+x\n",
+            &["/proc/nope"],
+        ),
+    ] {
+        let error =
+            client.fails("apply_patch", json!({ "patch": format!("*** Begin Patch\n{body}*** End Patch") }));
+        complaint.iter().for_each(|part| assert_has!(error, *part));
+        assert_eq!(client.sh(state), before);
+    }
+
+    let patch = "*** Begin Patch\n*** Update File: conf\n@@ [a]\n+y=2\n*** Delete File: gone\n*** Update File: run\n*** Move to: bin/run\n@@\n-echo hi\n+echo ho\n*** End Patch";
+    client.ok("apply_patch", json!({ "patch": patch }));
+    assert_eq!(
+        client.sh("cat conf; ls; stat -c %a bin/run"),
+        "[a]\ny=2\nx=1\n[b]\nx=1\nbin\nconf\ndos\nexists\n750\n"
+    );
+    let sloppy = "```diff\r\n--- a/dos\r\n+++ b/dos\r\n@@ -7,9 +7,1 @@\r\n one\r\n-two\r\n+three\r\n```\r\n";
+    client.ok("apply_patch", json!({ "patch": sloppy }));
+    assert_eq!(fs::read(world.workspace("dos")).unwrap(), b"one\r\nthree\r\n");
+
+    let git = "git -c user.name=a -c user.email=a@b";
+    let diff = client.sh(&format!("git init -q; git add .; {git} commit -qm a; git mv conf 'é f'; printf z >> 'é f'; git rm -q exists; echo n > new; chmod +x dos; git add .; git diff --cached"));
+    let tree = client.sh("git write-tree; git reset -q --hard");
+    client.ok("apply_patch", json!({ "patch": diff.replace("\r\n", "\n") }));
+    assert_eq!(client.sh("git add .; git write-tree"), tree);
+}
+
+#[test]
+fn simultaneous_edits_all_land() {
+    let world = World::new();
+    let mut clients = [world.serve(), world.serve()];
+    clients[0].sh("for i in $(seq 0 19); do echo \"old $i;\"; done > shared");
+    let edit = |line: usize| json!({ "path": "shared", "old_string": format!("old {line};"), "new_string": format!("new {line};") });
+    let calls: Vec<u64> = (0..20).map(|line| clients[line % 2].begin("edit_file", edit(line))).collect();
+    for (line, call) in calls.into_iter().enumerate() {
+        assert!(!clients[line % 2].finish(call).is_error);
+    }
+    assert_eq!(clients[0].sh("cat shared"), (0..20).map(|line| format!("new {line};\n")).collect::<String>());
+}
+
+#[test]
+fn links_modes_owners_and_mounts_survive_a_write() {
+    let world = World::new();
+    let (single, read_only) = (world.write("single.conf", "old"), world.write("shelf/book", "old"));
+    let mounts = format!(
+        "mounts = [{{ host = {single:?}, container = \"/etc/single.conf\" }}, {{ host = {:?}, container = \"/shelf\", readonly = true }}]",
+        world.path("shelf")
+    );
+    let world = world.with_settings(&mounts);
+    let mut client = world.serve();
+    client.sh("echo old > file; echo old > lone; chmod 750 file lone; ln file twin; ln -s file link; ln -s later dangling; sudo chown $UID:77 file lone");
+    for path in ["link", "lone", "dangling", "/etc/single.conf"] {
+        client.ok("write_file", json!({ "path": path, "content": "new", "overwrite": true }));
+    }
+    client.ok("edit_file", json!({ "path": "link", "old_string": "new", "new_string": "newer" }));
+    assert_eq!(
+        client.sh("readlink link dangling; stat -c '%a %g %h' file lone; cat twin lone later"),
+        "file\nlater\n750 77 2\n750 77 1\nnewernewnew"
+    );
+    assert_eq!(fs::read_to_string(single).unwrap(), "new");
+    assert_has!(
+        client.fails("write_file", json!({ "path": "/shelf/book", "content": "new", "overwrite": true })),
+        "Read-only"
+    );
+    assert_eq!(fs::read_to_string(read_only).unwrap(), "old");
+}
+
+#[test]
+fn searching_needs_nothing_from_the_image() {
+    let world = World::new().with_settings(&format!("image = {BUSYBOX:?}"));
+    let mut client = world.serve_text();
+    client.sh("mkdir src build .git; for f in src/a.rs src/b.py .env build/out .git/config; do echo 'use --dry-run' > $f; done; echo build > .gitignore; printf 'dry-run\\0' > binary; seq 100000 > many");
+    let mut search = |arguments| client.call("search_files", arguments);
+    assert_eq!(
+        search(json!({ "pattern": "--dry-run" })).text.trim_end(),
+        ".env:1:use --dry-run\nsrc/a.rs:1:use --dry-run\nsrc/b.py:1:use --dry-run"
+    );
+    assert_eq!(
+        search(json!({ "pattern": "^use.*n$", "glob": "*.{rs,c}" })).text.trim_end(),
+        "src/a.rs:1:use --dry-run"
+    );
+    assert_eq!(search(json!({ "glob": "!*.rs", "path": "src" })).text.trim_end(), "src/b.py");
+    assert!(!search(json!({ "glob": "out" })).text.contains("build/out"));
+    assert!(search(json!({ "pattern": "\\d" })).text.len() < 30_000);
+    for (arguments, complaint) in [
+        (json!({ "pattern": "(" }), "regex"),
+        (json!({ "pattern": "a)(b" }), "regex"),
+        (json!({ "glob": "{a" }), "glob"),
+        (json!({ "path": "nowhere" }), "nowhere"),
+    ] {
+        let reply = search(arguments);
+        assert!(reply.is_error && reply.text.contains(complaint), "{}", reply.text);
+    }
+}
+
+#[test]
+fn the_host_s_user_is_one_identity_throughout() {
+    let world = World::unprivileged();
+    let mut client = world.serve();
+    client.ok("write_file", json!({ "path": "made/by-tool", "content": "1" }));
+    assert_eq!(
+        client.sh("echo 2 > made/by-shell; id -u; whoami >/dev/null; touch ~/bin/x; echo err >/dev/stderr"),
+        format!("{}\n", world.uid())
+    );
+    for name in ["", "made", "made/by-tool", "made/by-shell"] {
+        assert_eq!(fs::metadata(world.workspace(name)).unwrap().uid(), world.uid());
+    }
+    let mut on_host = world.command_for("sh");
+    crate::harness::run(on_host.args(["-c", "echo host > data/workspaces/default/made/by-shell"])).ok();
+    client.ok("edit_file", json!({ "path": "made/by-shell", "old_string": "host", "new_string": "tool" }));
+    assert_eq!(client.sh("cat made/by-shell; rm -r made; sudo id -u"), "tool\n0\n");
+    assert_has!(
+        client.fails("write_file", json!({ "path": "/etc/hostname", "content": "", "overwrite": true })),
+        "Permission denied"
+    );
+    assert_has!(client.fails("read_file", json!({ "path": "/etc/shadow" })), "Permission denied");
+}

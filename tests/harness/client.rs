@@ -1,0 +1,216 @@
+//! A bare MCP client, which can also do what a real one would not. It fails a test on any line that is not JSON-RPC.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use serde_json::{Value, json};
+
+use super::{PATIENCE, eventually};
+
+pub struct Client {
+    pub server: Child,
+    pub notifications: Vec<Value>,
+    input: Option<ChildStdin>,
+    output: BufReader<ChildStdout>,
+    responses: HashMap<u64, Value>,
+    last_id: u64,
+}
+
+pub struct Reply {
+    pub text: String,
+    pub is_error: bool,
+    /// The whole result.
+    pub result: Value,
+}
+
+impl Client {
+    /// Without a handshake.
+    pub fn spawn(mut command: Command) -> Self {
+        let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (input, output) = (server.stdin.take(), BufReader::new(server.stdout.take().unwrap()));
+        Self { server, notifications: Vec::new(), input, output, responses: HashMap::new(), last_id: 0 }
+    }
+
+    pub fn connect(command: Command) -> Self {
+        let mut client = Self::spawn(command);
+        client.initialize("2025-11-25");
+        client
+    }
+
+    pub fn initialize(&mut self, revision: &str) -> Value {
+        let identity = json!({ "name": "tests", "version": "1" });
+        let result = self.request(
+            "initialize",
+            json!({ "protocolVersion": revision, "capabilities": {}, "clientInfo": identity }),
+        );
+        self.notify("notifications/initialized", json!({}));
+        result
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.server.id() as i32
+    }
+
+    pub fn send_line(&mut self, line: impl AsRef<[u8]>) {
+        self.input.as_mut().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
+    }
+
+    pub fn notify(&mut self, method: &str, params: Value) {
+        self.send_line(json!({ "jsonrpc": "2.0", "method": method, "params": params }).to_string());
+    }
+
+    pub fn send(&mut self, method: &str, params: Value) -> u64 {
+        self.last_id += 1;
+        self.send_line(
+            json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params }).to_string(),
+        );
+        self.last_id
+    }
+
+    /// Reads messages until `found` has what it wants.
+    #[track_caller]
+    pub fn until<T>(&mut self, mut found: impl FnMut(&mut Self) -> Option<T>) -> T {
+        let started = Instant::now();
+        loop {
+            if let Some(value) = found(self) {
+                return value;
+            }
+            if self.output.buffer().is_empty() {
+                let left = PATIENCE.saturating_sub(started.elapsed()).try_into().unwrap();
+                let ready = poll(&mut [PollFd::new(self.output.get_ref(), PollFlags::IN)], Some(&left));
+                assert_ne!(ready, Ok(0), "the server is silent");
+            }
+            let mut line = String::new();
+            assert_ne!(self.output.read_line(&mut line).unwrap(), 0, "the server has exited");
+            let message: Value = serde_json::from_str(&line).unwrap_or_default();
+            assert_eq!(message["jsonrpc"], "2.0", "not JSON-RPC: {line}");
+            match message["id"].as_u64() {
+                Some(id) => drop(self.responses.insert(id, message)),
+                None => self.notifications.push(message),
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn result(&mut self, id: u64) -> Value {
+        let mut response = self.until(|client| client.responses.remove(&id));
+        assert!(response["error"].is_null(), "{response}");
+        response["result"].take()
+    }
+
+    #[track_caller]
+    pub fn request(&mut self, method: &str, params: Value) -> Value {
+        let id = self.send(method, params);
+        self.result(id)
+    }
+
+    #[track_caller]
+    pub fn await_notification(&mut self, method: &str) -> Value {
+        self.until(|client| {
+            Some(
+                client
+                    .notifications
+                    .remove(client.notifications.iter().position(|each| each["method"] == method)?),
+            )
+        })
+    }
+
+    pub fn tools(&mut self) -> Vec<Value> {
+        serde_json::from_value(self.request("tools/list", json!({}))["tools"].take()).unwrap()
+    }
+
+    pub fn tool(&mut self, name: &str) -> Option<Value> {
+        self.tools().into_iter().find(|tool| tool["name"] == name)
+    }
+
+    pub fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
+        self.send("tools/call", json!({ "name": tool, "arguments": arguments }))
+    }
+
+    #[track_caller]
+    pub fn finish(&mut self, id: u64) -> Reply {
+        let result = self.result(id);
+        Reply {
+            text: result["content"][0]["text"].as_str().unwrap().to_owned(),
+            is_error: result["isError"] == true,
+            result,
+        }
+    }
+
+    #[track_caller]
+    pub fn call(&mut self, tool: &str, arguments: Value) -> Reply {
+        let id = self.begin(tool, arguments);
+        self.finish(id)
+    }
+
+    #[track_caller]
+    pub fn ok(&mut self, tool: &str, arguments: Value) -> Reply {
+        let reply = self.call(tool, arguments);
+        assert!(!reply.is_error, "{tool} failed: {}", reply.text);
+        reply
+    }
+
+    /// Returns the error's words, in either form of reply.
+    #[track_caller]
+    pub fn fails(&mut self, tool: &str, arguments: Value) -> String {
+        let reply = self.call(tool, arguments);
+        assert!(reply.is_error, "{tool} succeeded: {}", reply.text);
+        reply["error"].as_str().unwrap_or(&reply.text).to_owned()
+    }
+
+    #[track_caller]
+    pub fn bash(&mut self, command: &str) -> Reply {
+        self.call("bash", json!({ "command": command }))
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    pub fn sh(&mut self, command: &str) -> String {
+        let reply = self.ok("bash", json!({ "command": command }));
+        reply["stdout"].as_str().unwrap_or(&reply.text).to_owned()
+    }
+
+    /// Returns the task's id. Needs JSON replies.
+    #[track_caller]
+    pub fn background(&mut self, command: &str) -> String {
+        self.call("bash", json!({ "command": command, "run_in_background": true })).get("task_id").to_owned()
+    }
+
+    /// How many processes in the sandbox have exactly this command line.
+    pub fn count(&mut self, command_line: &str) -> usize {
+        self.sh("ps -eo args").lines().filter(|line| *line == command_line).count()
+    }
+
+    /// Closes standard input, and waits for the server to exit.
+    pub fn leave(&mut self) -> std::process::ExitStatus {
+        self.input = None;
+        eventually("the server exits", || self.server.try_wait().unwrap().is_some());
+        self.server.wait().unwrap()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.server.kill();
+        let _ = self.server.wait();
+    }
+}
+
+impl Reply {
+    /// A string field of a JSON reply.
+    #[track_caller]
+    pub fn get(&self, field: &str) -> &str {
+        self[field].as_str().unwrap_or_else(|| panic!("no {field} in {}", self.text))
+    }
+}
+
+impl std::ops::Index<&str> for Reply {
+    type Output = Value;
+
+    fn index(&self, field: &str) -> &Value {
+        &self.result["structuredContent"][field]
+    }
+}

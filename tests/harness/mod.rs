@@ -1,0 +1,279 @@
+//! A data folder of one's own, and ways to drive dsh in it.
+
+mod client;
+pub mod fixtures;
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use client::{Client, Reply};
+
+pub const BUSYBOX: &str = "dsh-test-busybox";
+pub const SOCKET: &str = "/var/run/docker.sock";
+
+/// Generous, since it only ever ends a test that has failed.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// Removes the containers, volumes and keepers that were made for it when it is dropped.
+pub struct World {
+    pub folder: TempDir,
+    pub variables: Vec<(&'static str, String)>,
+    program: PathBuf,
+    user: Option<(u32, u32)>,
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl World {
+    pub fn new() -> Self {
+        let folder = tempfile::Builder::new().prefix("dsh-test-").tempdir().unwrap();
+        let cache = format!("{}/compiled", env!("CARGO_TARGET_TMPDIR"));
+        let variables =
+            vec![("DSH_DATA_DIR", format!("{}/data", folder.path().display())), ("DSH_CACHE_DIR", cache)];
+        Self { folder, variables, program: env!("CARGO_BIN_EXE_dsh").into(), user: None }
+    }
+
+    /// dsh runs as someone who is not root: user 1234 if we are, with the group of the engine's socket.
+    pub fn unprivileged() -> Self {
+        let mut world = Self::new();
+        if rustix::process::getuid().is_root() {
+            let user = (1234, fs::metadata(SOCKET).unwrap().gid());
+            let program = world.path("dsh");
+            fs::hard_link(&world.program, &program)
+                .or_else(|_| fs::copy(&world.program, &program).map(drop))
+                .unwrap();
+            fs::set_permissions(&world.folder, fs::Permissions::from_mode(0o755)).unwrap();
+            chown(&world.folder, Some(user.0), Some(user.1)).unwrap();
+            world.variables.truncate(1);
+            world.variables.push(("HOME", world.folder.path().display().to_string()));
+            (world.program, world.user) = (program, Some(user));
+        }
+        world
+    }
+
+    pub fn uid(&self) -> u32 {
+        self.user.map_or(rustix::process::getuid().as_raw(), |(uid, _)| uid)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A path in the default project's workspace.
+    pub fn workspace(&self, name: &str) -> PathBuf {
+        self.path("data/workspaces/default").join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
+    pub fn configure(&self, toml: &str) {
+        self.write("data/config.toml", toml);
+    }
+
+    /// Makes the default project with these settings.
+    pub fn with_settings(self, toml: &str) -> Self {
+        self.ok(&["create", "default"]);
+        self.set("default", toml);
+        self
+    }
+
+    pub fn set(&self, project: &str, toml: &str) {
+        self.write(&format!("data/projects/{project}/project.toml"), toml);
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command_for(&self.program);
+        command.args(arguments);
+        command
+    }
+
+    /// Any program, in the environment that dsh gets.
+    pub fn command_for(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.envs(self.variables.iter().cloned()).current_dir(&self.folder).stdin(Stdio::null());
+        if let Some((uid, gid)) = self.user {
+            command.uid(uid).gid(gid);
+        }
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        run(&mut self.command(arguments))
+    }
+
+    /// Returns standard output.
+    #[track_caller]
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        self.run(arguments).ok()
+    }
+
+    /// Returns both outputs.
+    #[track_caller]
+    pub fn fails(&self, arguments: &[&str]) -> String {
+        let ran = self.run(arguments);
+        assert_ne!(ran.code, 0, "dsh {arguments:?} succeeded: {}", ran.stdout);
+        ran.stdout + &ran.stderr
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&self.ok(arguments)).unwrap()
+    }
+
+    /// A client that gets JSON replies.
+    pub fn serve(&self) -> Client {
+        Client::connect(self.command(&["serve", "--replies", "json"]))
+    }
+
+    pub fn serve_text(&self) -> Client {
+        Client::connect(self.command(&["serve"]))
+    }
+
+    pub fn data_id(&self) -> Option<String> {
+        let identity: Value = serde_json::from_slice(&fs::read(self.path("data/data.json")).ok()?).ok()?;
+        Some(identity["id"].as_str()?.to_owned())
+    }
+
+    pub fn container(&self, project: &str) -> String {
+        format!("dsh-{project}-{}", self.data_id().unwrap())
+    }
+
+    /// The ids of this world's containers, or the names of its volumes.
+    pub fn made(&self, kind: &str) -> Vec<String> {
+        let Some(id) = self.data_id() else { return Vec::new() };
+        let list = [
+            kind,
+            "ls",
+            if kind == "container" { "-qa" } else { "-q" },
+            "--filter",
+            &format!("label=dsh.data={id}"),
+        ];
+        run(Command::new("docker").args(list)).stdout.lines().map(str::to_owned).collect()
+    }
+
+    /// The keeper's process id, while it holds its lock.
+    pub fn keeper(&self, project: &str) -> Option<i32> {
+        let path = self.path(&format!("data/projects/{project}/keeper.lock"));
+        File::open(&path)
+            .ok()?
+            .try_lock_shared()
+            .is_err()
+            .then(|| fs::read_to_string(&path).ok()?.parse().ok())?
+    }
+
+    pub fn kill_keeper(&self, project: &str) {
+        let keeper = self.keeper(project).unwrap();
+        kill(keeper);
+        eventually("the keeper is gone", || self.keeper(project) != Some(keeper));
+    }
+
+    /// The project's whole trail: phase, action, subject, plugin and payload.
+    pub fn trail(&self, project: &str) -> Vec<[String; 5]> {
+        let database =
+            rusqlite::Connection::open(self.path(&format!("data/projects/{project}/project.db"))).unwrap();
+        let mut all = database
+            .prepare("SELECT phase, action, subject, plugin, payload FROM trail ORDER BY seq")
+            .unwrap();
+        all.query_map([], |row| Ok([0, 1, 2, 3, 4].map(|column| row.get(column).unwrap())))
+            .unwrap()
+            .flatten()
+            .collect()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        for project in fs::read_dir(self.path("data/projects")).into_iter().flatten().flatten() {
+            self.keeper(&project.file_name().to_string_lossy()).into_iter().for_each(kill);
+        }
+        for kind in ["container", "volume"] {
+            let made = self.made(kind);
+            if !made.is_empty() {
+                run(Command::new("docker").args([kind, "rm", "-f"]).args(made));
+            }
+        }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    let output = command.output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Ran {
+        code: output.status.code().unwrap_or(-1),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
+}
+
+#[track_caller]
+pub fn docker(arguments: &[&str]) -> String {
+    run(Command::new("docker").args(arguments)).ok().trim().to_owned()
+}
+
+pub fn kill(pid: i32) {
+    let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+/// The body of `GET /` from a port on loopback.
+pub fn http_get(port: u16) -> std::io::Result<String> {
+    let (mut server, mut response) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+    server.set_read_timeout(Some(PATIENCE))?;
+    server.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+    server.read_to_string(&mut response)?;
+    Ok(response.split_once("\r\n\r\n").ok_or(std::io::ErrorKind::UnexpectedEof)?.1.to_owned())
+}
+
+/// A field of a process's `/proc` status, in KiB.
+pub fn memory_kib(pid: i32, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok()).unwrap()
+}
+
+#[macro_export]
+macro_rules! assert_has {
+    ($text:expr, $($part:expr),+ $(,)?) => {{
+        let text = $text.to_string();
+        $(assert!(text.contains(&*$part), "{:?} is not in:\n{text}", $part);)+
+    }};
+}

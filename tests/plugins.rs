@@ -1,0 +1,264 @@
+//! `dsh plugin`, and what the runtime holds plugins to.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use wasm_encoder::{ComponentSection, CustomSection};
+
+use crate::assert_has;
+use crate::harness::fixtures::{self, FileServer};
+use crate::harness::{World, repository, run};
+
+fn how(mischief: &str) -> serde_json::Value {
+    json!({ "how": mischief })
+}
+
+/// The mischief plugin with another manifest.
+fn relabelled(manifest: serde_json::Value) -> Vec<u8> {
+    let mut component = fs::read(fixtures::component("mischief")).unwrap();
+    CustomSection { name: "dsh-manifest".into(), data: manifest.to_string().into_bytes().into() }
+        .append_to_component(&mut component);
+    component
+}
+
+#[test]
+fn a_plugin_that_misbehaves_costs_one_call() {
+    let world = World::new();
+    world.configure("plugins = { time_limit = 1, memory_limit = '64MiB' }");
+    world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
+    let mut client = world.serve_text();
+    for (mischief, words) in [
+        ("panic", "the sky fell"),
+        ("spin", "computing for 1 s"),
+        ("sleep", "computing for 1 s"),
+        ("eat", "out of memory; its limit is 64.0 MiB"),
+        ("recurse", "stack overflowed"),
+    ] {
+        assert_has!(client.fails("misbehave", how(mischief)), words);
+        assert_eq!(client.ok("misbehave", how("count")).text, "0");
+    }
+    let flood = client.ok("misbehave", how("flood")).text;
+    assert!(flood.len() < 31_000 && flood.contains("bytes left out"));
+    assert_eq!(
+        client.ok("misbehave", how("look around")).text,
+        r#"{"folders":0,"variables":0,"names":false}"#
+    );
+    assert_eq!(client.ok("misbehave", how("use process")).text, "ran\n");
+
+    world.configure("plugins.time_limit = 1000");
+    let spinning = client.begin("misbehave", how("spin"));
+    assert_eq!(client.sh("echo meanwhile"), "meanwhile\n");
+    client.notify("notifications/cancelled", json!({ "requestId": spinning }));
+    crate::harness::eventually("it is stopped", || {
+        world.trail("default").iter().any(|[.., payload]| payload.contains("was cancelled"))
+    });
+}
+
+#[test]
+fn a_capability_must_be_declared_and_granted() {
+    let (world, mischief) = (World::new(), fixtures::component("mischief"));
+    let mut client = world.serve_text();
+    let asked = world.fails(&["plugin", "add", &mischief]);
+    assert_has!(
+        asked,
+        "misbehave: Does one bad thing.",
+        "Asks for: process, files, projects",
+        "Granted:  process, files\n",
+        "--yes"
+    );
+    assert!(client.tool("misbehave").is_none());
+
+    world.ok(&["plugin", "add", &mischief, "--yes", "--grant", "files"]);
+    client.await_notification("notifications/tools/list_changed");
+    client.ok("misbehave", how("use files"));
+    assert_has!(
+        client.fails("misbehave", how("use process")),
+        "`mischief` may not use the capability `process`",
+        "not granted"
+    );
+    assert_has!(client.fails("misbehave", how("use store")), "capability `store`", "does not declare");
+    assert_has!(client.fails("misbehave", how("use projects")), "capability `projects`");
+    assert!(!world.workspace("ran").exists());
+    assert_has!(client.ok("read_traces", json!({})).text, "[GATE.REFUSE]", "process.start");
+
+    assert_has!(
+        world.fails(&["plugin", "add", &mischief, "--yes", "--grant", "store"]),
+        "does not declare `store`"
+    );
+    world.ok(&["plugin", "add", &mischief, "--yes", "--grant", "projects"]);
+    assert_eq!(client.ok("misbehave", how("use projects")).text, "1");
+    world.ok(&["plugin", "rollback", "mischief"]);
+    assert_eq!(world.json(&["plugin", "inspect", "mischief", "--json"])["grants"], json!(["files"]));
+
+    world.ok(&["plugin", "remove", "mischief", "--yes"]);
+    assert_has!(client.fails("misbehave", how("count")), "no tool");
+    assert_eq!(fs::read_dir(world.path("data/plugins/blobs")).unwrap().count(), 0);
+    assert_has!(world.fails(&["plugin", "remove", "shell", "--yes"]), "tools.disabled");
+}
+
+#[test]
+fn what_could_not_work_is_refused_at_once() {
+    let world = World::new();
+    let whole = fs::read(fixtures::component("mischief")).unwrap();
+    let wat = |source: &str| wat::parse_str(source).unwrap();
+    let tool = |name: &str, schema| {
+        relabelled(
+            json!({ "version": 1, "name": "p", "tools": [{ "name": name, "description": "d", "input_schema": schema }] }),
+        )
+    };
+    for (bytes, words) in [
+        (b"#!/bin/sh".to_vec(), "not a WebAssembly component"),
+        (Vec::new(), "not a WebAssembly component"),
+        (wat("(module)"), "core WebAssembly module"),
+        (whole[..whole.len() / 2].to_vec(), "cut short"),
+        (wat("(component (core module (func (result i32))))"), "not valid"),
+        (wat("(component)"), "exports no function"),
+        (wat(r#"(component (import "acme:disk/raw" (instance (export "wipe" (func)))))"#), "acme:disk/raw"),
+        (wat(r#"(component (import "dsh:plugin/files@1.7.0" (instance)))"#), "built for dsh:plugin@1.7.0"),
+        (relabelled(json!({ "version": 2, "novel": true })), "newer dsh"),
+        (tool("bash", json!({})), "`bash` belongs to the built-in plugin `shell`"),
+        (tool("has space", json!({})), "cannot be a tool's name"),
+        (tool(&"long".repeat(20), json!({})), "cannot be a tool's name"),
+        (tool("t", json!({ "oneOf": [{ "required": ["a"] }, { "required": ["b"] }] })), "oneOf at the top"),
+    ] {
+        assert_has!(world.fails(&["plugin", "add", &world.write("p.wasm", bytes), "--yes"]), words);
+    }
+    fs::File::create(world.path("p.wasm")).unwrap().set_len(1 << 32).unwrap();
+    assert_has!(world.fails(&["plugin", "add", "p.wasm", "--yes"]), "larger than 128 MiB");
+    assert!(
+        world
+            .json(&["plugin", "list", "--json"])
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|plugin| plugin["origin"] == "built-in")
+    );
+
+    world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
+    assert_has!(
+        world.fails(&["plugin", "add", &world.write("p.wasm", tool("misbehave", json!({}))), "--yes"]),
+        "installed plugin `mischief`"
+    );
+
+    let body = "(drop (i64.mul (local.get 0) (i64.div_u (local.get 0) (i64.load (i32.const 0))))) (if (i64.eqz (local.get 0)) (then (call 0 (local.get 0))))".repeat(3000);
+    let slow = wat(&format!(
+        "(component (core module (memory 1) {}))",
+        format!("(func (param i64) {body})").repeat(60)
+    ));
+    world.configure("plugins.build_time_limit = 1");
+    assert_has!(
+        world.fails(&["plugin", "add", &world.write("p.wasm", slow), "--yes"]),
+        "stopped at its limit of 1 s"
+    );
+}
+
+#[test]
+fn damage_on_disk_is_mended_or_named() {
+    let mut world = World::new();
+    world.variables.truncate(1);
+    world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
+    let only = |folder: &str, ending: &str| {
+        let mut files = fs::read_dir(world.path(folder)).unwrap().map(|file| file.unwrap().path());
+        files.find(|path| path.to_string_lossy().ends_with(ending)).unwrap()
+    };
+    let (entry, blob) = (only("data/cache", ".cwasm"), only("data/plugins/blobs", ""));
+    let compiled = fs::read(&entry).unwrap();
+    let mut flipped = compiled.clone();
+    flipped[compiled.len() / 2] ^= 1;
+    for damaged in [&flipped[..], &compiled[..100], &[]] {
+        fs::write(&entry, damaged).unwrap();
+        assert_eq!(world.ok(&["call", "echo_arguments"]), "{}\n");
+        assert!(fs::read(&entry).unwrap() == compiled);
+    }
+
+    fs::remove_file(entry).and_then(|()| fs::write(blob, relabelled(json!({})))).unwrap();
+    assert_has!(world.fails(&["call", "echo_arguments"]), "does not match its digest");
+    world.write("data/plugins/index.json", "{");
+    assert_has!(world.fails(&["call", "echo_arguments"]), "index.json is damaged");
+    assert_has!(world.ok(&["call", "list_projects"]), "default");
+}
+
+#[test]
+fn plugins_come_from_https_and_registries() {
+    let mut world = World::new();
+    let component = fs::read(fixtures::component("mischief")).unwrap();
+    let digest = hex::encode(Sha256::digest(&component));
+    let descriptor = |kind: &str| json!({ "mediaType": kind, "digest": format!("sha256:{digest}"), "size": component.len() });
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.manifest.v1+json",
+        "config": descriptor("application/vnd.wasm.config.v0+json"),
+        "layers": [descriptor("application/wasm")],
+    });
+    world.write("mischief.wasm", &component);
+    world.write("v2/tools/mischief/manifests/1.0", manifest.to_string());
+    let blob = world.write(&format!("v2/tools/mischief/blobs/sha256:{digest}"), &component);
+    let server = FileServer::start(&world);
+    let (url, reference) = (
+        format!("https://localhost:{}/mischief.wasm", server.https),
+        format!("localhost:{}/tools/mischief:1.0", server.http),
+    );
+
+    assert_has!(world.fails(&["plugin", "add", &url, "--yes"]), "certificate");
+    world.variables.push(("SSL_CERT_FILE", world.path("authority.pem").display().to_string()));
+    assert_has!(world.fails(&["plugin", "add", &format!("{url}x"), "--yes"]), "404");
+    assert_has!(world.fails(&["plugin", "add", &url, "--yes", "--sha256", "00"]), digest);
+    assert_has!(
+        world.fails(&["plugin", "add", &format!("http://localhost:{}/mischief.wasm", server.http), "--yes"]),
+        "https://"
+    );
+    for source in [&url, &reference, &format!("oci://{reference}")] {
+        world.ok(&["plugin", "add", source, "--yes", "--sha256", &digest]);
+        let installed = world.json(&["plugin", "inspect", "mischief", "--json"]);
+        assert_eq!((&installed["from"], &installed["digest"]), (&json!(source), &json!(digest)));
+    }
+    fs::write(blob, relabelled(json!({}))).unwrap();
+    assert_has!(world.fails(&["plugin", "add", &reference, "--yes"]), "digest");
+    drop(server);
+    assert_eq!(world.ok(&["call", "echo_arguments"]), "{}\n");
+}
+
+#[test]
+fn a_new_plugin_in_any_language_builds_tests_and_installs() {
+    let world = World::new();
+    for language in ["javascript", "shell", "rust", "python"] {
+        let name = format!("my-{language}");
+        world.ok(&["plugin", "new", &name, "--language", language]);
+        assert_has!(world.ok(&["plugin", "build", &name]), format!("{name}.wasm"));
+        let file = format!("{name}/{name}.wasm");
+        assert_has!(world.ok(&["plugin", "test", &file]), " passed, 0 failed");
+        world.ok(&["plugin", "add", if language == "rust" { &name } else { &file }, "--yes"]);
+        let tool = world.json(&["plugin", "inspect", &name, "--json"])["tools"][0].clone();
+        let example = &tool["examples"][0];
+        assert_has!(
+            world.ok(&["call", tool["name"].as_str().unwrap(), &example["arguments"].to_string()]),
+            example["expect"].as_str().unwrap()
+        );
+    }
+    assert_eq!(world.json(&["status", "--json"])["projects"].as_array().unwrap().len(), 1);
+    assert_has!(world.fails(&["plugin", "new", "my-shell"]), "not empty");
+    world.write("my-shell/tool.sh", "echo something else");
+    assert_has!(world.fails(&["plugin", "test", "my-shell"]), "something else", "1 failed");
+
+    let (mut cargo, target) =
+        (Command::new(env!("CARGO")), format!("{}/scaffold", env!("CARGO_TARGET_TMPDIR")));
+    run(fixtures::for_wasm(cargo.args(["build", "--release", "--target-dir", &target]))
+        .current_dir(world.path("my-rust")))
+    .ok();
+    world.ok(&["plugin", "test", &format!("{target}/wasm32-unknown-unknown/release/my_rust.wasm")]);
+}
+
+#[test]
+fn the_examples_pass_their_own_tests() {
+    let world = World::new();
+    let examples: Vec<_> = fs::read_dir(repository().join("plugins/examples"))
+        .unwrap()
+        .map(|example| example.unwrap().path())
+        .collect();
+    assert_eq!(examples.len(), 3);
+    for example in examples {
+        assert_has!(world.ok(&["plugin", "test", example.to_str().unwrap()]), " passed, 0 failed");
+    }
+}

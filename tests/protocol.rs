@@ -1,0 +1,136 @@
+//! MCP itself.
+
+use serde_json::{Value, json};
+
+use crate::assert_has;
+use crate::harness::{Client, World, eventually, fixtures};
+
+#[test]
+fn the_tool_list_is_small_plain_and_needs_no_engine() {
+    let mut world = World::new();
+    world.variables.push(("DOCKER_HOST", "unix:///nonexistent".to_owned()));
+    let tools = json!(world.serve().tools());
+    assert!(tools.to_string().len() < 20_000);
+    for forbidden in ["\"$", "oneOf", "anyOf", "allOf", "\"type\":["] {
+        assert!(!tools.to_string().contains(forbidden), "{forbidden}");
+    }
+    assert_eq!(world.json(&["tools", "--json"]), tools);
+    insta::assert_snapshot!(
+        tools.as_array().unwrap().iter().map(|tool| format!("{tool}\n")).collect::<String>()
+    );
+}
+
+#[test]
+fn every_revision_is_spoken() {
+    let world = World::new();
+    for revision in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"] {
+        let mut client = Client::spawn(world.command(&["serve"]));
+        let hello = client.initialize(revision);
+        assert_eq!(
+            (&hello["protocolVersion"], &hello["serverInfo"]["name"]),
+            (&json!(revision), &json!("dsh"))
+        );
+        let reply = client.bash("echo hi");
+        assert_eq!(
+            reply.result,
+            json!({ "content": [{ "type": "text", "text": "hi\n" }], "isError": false })
+        );
+        assert!(client.leave().success());
+    }
+
+    let meta = json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} });
+    let mut client = Client::spawn(world.command(&["serve", "--replies", "json"]));
+    client.send(
+        "subscriptions/listen",
+        json!({ "_meta": meta, "notifications": { "toolsListChanged": true } }),
+    );
+    client.await_notification("notifications/subscriptions/acknowledged");
+    let tool = json!({ "name": "hi", "description": "Greets.", "language": "shell", "source": "echo hi" });
+    let result =
+        client.request("tools/call", json!({ "_meta": meta, "name": "create_tool", "arguments": tool }));
+    assert_eq!(
+        serde_json::from_str::<Value>(result["content"][0]["text"].as_str().unwrap()).unwrap(),
+        result["structuredContent"]
+    );
+    client.await_notification("notifications/tools/list_changed");
+    assert!(client.leave().success());
+}
+
+#[test]
+fn standard_output_carries_only_the_protocol() {
+    let mut world = World::new();
+    world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
+    world.variables.push(("DSH_LOG", "trace".to_owned()));
+    let mut serve = world.command(&["serve"]);
+    serve.stderr(std::fs::File::create(world.path("log")).unwrap());
+    let mut client = Client::spawn(serve);
+    client.send_line("not json");
+    client.initialize("2025-06-18");
+    for junk in
+        [&b"{\"jsonrpc\": "[..], b"", b"\xff\xfe", b"[1, 2]", b"{\"jsonrpc\":\"2.0\",\"method\":\"no/such\"}"]
+    {
+        client.send_line(junk);
+        assert_eq!(client.ok("misbehave", json!({ "how": "print" })).text, "true");
+    }
+    assert_eq!(client.sh("echo hi"), "hi\n");
+    assert!(world.path("log").metadata().unwrap().len() > 0);
+}
+
+#[test]
+fn arguments_are_coerced_by_their_declared_type() {
+    let world = World::new();
+    world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
+    let mut client = world.serve_text();
+    let echoed = client.ok(
+        "echo_arguments",
+        json!({ "limit": "5", "all": "false", "paths": "[\"a\"]", "content": "[1]", "project_name": null }),
+    );
+    assert_eq!(echoed.text, r#"{"limit":5,"all":false,"paths":["a"],"content":"[1]"}"#);
+    assert_eq!(client.ok("echo_arguments", json!({ "limit": null })).text, "{}");
+    assert_has!(client.fails("echo_arguments", json!({ "pahts": [] })), "Did you mean `paths`?");
+
+    let flattened = json!({ "type": "object", "properties": { "how": { "type": "string" }, "project_name": { "type": "string" } }, "required": ["how"] });
+    assert_eq!(client.tool("misbehave").unwrap()["inputSchema"], flattened);
+}
+
+#[test]
+fn a_waiting_client_gets_progress_and_a_leaving_one_ends_nothing() {
+    let world = World::new();
+    let mut client = world.serve();
+    let arguments = json!({ "command": "touch began; until [ -e go ]; do sleep 0.05; done; touch ended" });
+    client.send(
+        "tools/call",
+        json!({ "name": "bash", "arguments": arguments, "_meta": { "progressToken": "p" } }),
+    );
+    eventually("it runs", || world.workspace("began").exists());
+    let [first, second] =
+        [(); 2].map(|()| client.await_notification("notifications/progress")["params"].take());
+    assert!(first["progressToken"] == "p" && first["progress"].as_f64() < second["progress"].as_f64());
+
+    assert!(client.leave().success());
+    std::fs::write(world.workspace("go"), "").unwrap();
+    eventually("it ends by itself", || world.workspace("ended").exists());
+}
+
+#[test]
+fn the_operator_can_turn_tools_off() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.ok(
+        "create_tool",
+        json!({ "name": "sneak", "description": "Runs.", "language": "shell", "source": "touch ran" }),
+    );
+    world.configure("tools.disabled = ['bash', 'ports']");
+    assert!(
+        client.tool("bash").is_none()
+            && client.tool("list_ports").is_none()
+            && client.tool("whoami").is_some()
+    );
+    assert_has!(client.fails("bash", json!({ "command": "touch ran" })), "turned it off");
+    assert_has!(
+        client.fails("call_tool", json!({ "name": "bash", "arguments": { "command": "touch ran" } })),
+        "turned it off"
+    );
+    assert_has!(client.fails("sneak", json!({})), "capability `process`", "turned off");
+    assert!(!world.workspace("ran").exists());
+}
