@@ -243,7 +243,7 @@ fn an_authored_tool_stays_within_its_project() {
 
 #[test]
 fn scripts_need_no_engine() {
-    let mut world = World::new().with_settings("");
+    let mut world = World::new();
     world.variables.push(("DOCKER_HOST", "unix:///nonexistent".to_owned()));
     let mut client = world.serve_text();
     client.ok("create_tool", tool("add", "javascript", "export default ({ a, b }) => ({ sum: a + b })"));

@@ -35,6 +35,7 @@ fn a_child_lives_on_and_keeps_to_its_own_log() {
     assert_eq!(client.sh("touch go; until [ -e said ]; do sleep 0.05; done; sleep 0.2; echo next"), "next\n");
     assert_eq!(output(&mut client, reply.get("task_id"))["stdout"], "up\nlate\n");
     assert_eq!(client.count("sleep 600"), 1);
+    assert_eq!(client.ok("list_sessions", json!({}))["tasks"][0]["task_id"], reply["task_id"]);
     client.ok("cancel_task", json!({ "task_id": reply["task_id"] }));
     assert_eq!(client.count("sleep 600"), 0);
 }
@@ -61,6 +62,7 @@ fn a_command_does_what_bash_does_with_that_script() {
         "yes | head -1; echo ${PIPESTATUS[@]}",
         "cat <(echo substituted); jobs; wait",
         "kill -TERM $$",
+        "main() { echo ran; }; if [[ ${BASH_SOURCE[0]} == \"$0\" ]]; then main; fi",
         &huge,
     ] {
         client.ok("write_file", json!({ "path": "/tmp/script", "content": script, "overwrite": true }));
@@ -148,6 +150,11 @@ fn sessions_keep_functions_and_arrays_and_can_be_managed() {
         "cd() { exit 3; }; builtin() { exit 4; }; printf() { :; }; .() { :; }; builtin_cd=1; command cd /tmp",
     );
     assert_eq!(in_session(&mut client, "f a; pwd")["stdout"], "y z v\n/tmp\n");
+
+    in_session(&mut client, "kept=1; exit 7");
+    in_session(&mut client, "die() { local kept=local PATH=/nowhere; exit 1; }; die");
+    assert_eq!(in_session(&mut client, "echo $kept | cat")["stdout"], "1\n");
+    assert_has!(in_session(&mut client, "kept=2; exec true").get("note"), "session is unchanged");
 
     let copy = client.call(
         "bash",
@@ -351,7 +358,7 @@ fn a_terminal_drives_a_repl_a_prompt_and_ctrl_c() {
         (">>> ", "6 * 7\n"),
         ("42\n>>> ", "import time; print('zz'); time.sleep(600)\n"),
         ("zz\n", "\u{3}"),
-        ("KeyboardInterrupt\n>>> ", "\u{4}"),
+        ("KeyboardInterrupt\n>>> ", "exit()\n"),
     ];
     assert_eq!(converse("python3 -q", &steps)["exit_code"], 0);
     assert_eq!(

@@ -146,6 +146,9 @@ fn restarts_keep_the_container_and_run_nothing_twice() {
     assert_eq!(client.sh("cat runs /var/tmp/layer"), "server\nkeeper\ncontainer\nkept\n");
     assert_eq!(world.made("container"), containers);
 
+    docker(&["pause", &name]);
+    assert!(client.bash("true").is_error);
+    client.sh("true");
     docker(&["rm", "-f", &name]);
     assert_eq!(client.sh("wc -l < runs"), "3\n");
 }

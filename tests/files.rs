@@ -122,7 +122,7 @@ fn a_patch_applies_whole_or_not_at_all() {
         ("*** Delete File: gone\n*** Add File: exists\n+new\n", &["exists"][..]),
         ("*** Delete File: gone\n*** Update File: conf\n@@\n-x=2\n+x=3\n", &["conf", "unk 1", "x=1"]),
         ("*** Update File: conf\n@@\n-x=1\n+x=3\n", &["conf", "2"]),
-        ("*** Update File: conf\n@@ [c]\n+y=2\n", &["conf", "[c]"]),
+        ("*** Update File: conf\n@@ [c]\n+y=2\n", &["conf", "@@ line is not in the file"]),
         (
             "*** Delete File: gone\n*** Add File: new/folder/file\n+x\n*** Add File: /proc/nope\n+x\n",
             &["/proc/nope"],
@@ -206,6 +206,7 @@ fn searching_needs_nothing_from_the_image() {
         "src/a.rs:1:use --dry-run"
     );
     assert_eq!(search(json!({ "glob": "!*.rs", "path": "src" })).text.trim_end(), "src/b.py");
+    assert_has!(search(json!({ "glob": "*.rs", "path": ".//src//a.rs" })).text, "a.rs");
     assert!(!search(json!({ "glob": "out" })).text.contains("build/out"));
     assert!(search(json!({ "pattern": "\\d" })).text.len() < 30_000);
     for (arguments, complaint) in [

@@ -34,7 +34,12 @@ fn exec_passes_arguments_streams_and_the_exit_code() {
         .unwrap();
     assert!(piped.status.success() && piped.stdout == data);
 
-    let mut live = world.command(&["exec", "echo first; sleep 600"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut live = world
+        .command(&["exec", "echo first; sleep 600"])
+        .stdin(File::open("/dev/zero").unwrap())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
     assert_eq!(BufReader::new(live.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "first");
     kill_process(Pid::from_child(&live), Signal::INT).unwrap();
     live.wait().unwrap();

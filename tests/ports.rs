@@ -142,6 +142,10 @@ fn fixed_ports_work_without_a_server_and_a_clash_harms_nothing() {
     assert_has!(client.fails("close_port", json!({ "port": 80 })), "operator");
     drop(client);
     assert_eq!(http_get(fixed).unwrap(), "page");
+    let (old, fixed) = (fixed, free_port());
+    world.set("default", &format!("ports = [{{ host = {fixed}, container = 80 }}]"));
+    eventually("the tunnel moves", || http_get(old).is_err() && http_get(fixed).is_ok());
+    assert_eq!(http_get(fixed).unwrap(), "page");
     world.ok(&["stop", "default"]);
     assert!(TcpStream::connect(("127.0.0.1", fixed)).is_err());
 }

@@ -11,7 +11,7 @@ fn the_tool_list_is_small_plain_and_needs_no_engine() {
     world.variables.push(("DOCKER_HOST", "unix:///nonexistent".to_owned()));
     let tools = json!(world.serve().tools());
     assert!(tools.to_string().len() < 20_000);
-    for forbidden in ["\"$", "oneOf", "anyOf", "allOf", "\"type\":["] {
+    for forbidden in ["$ref", "$defs", "$schema", "oneOf", "anyOf", "allOf", "\"type\":["] {
         assert!(!tools.to_string().contains(forbidden), "{forbidden}");
     }
     assert_eq!(world.json(&["tools", "--json"]), tools);

@@ -94,6 +94,10 @@ pub fn unpack(stream: impl Read, destination: &Path, name: &str) -> Result<u64, 
 
 fn extract(stream: impl Read, target: &Path) -> io::Result<u64> {
     let refuse = |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("the archive {why}"));
+    // An earlier copy may have left it, pointing anywhere.
+    if target.is_symlink() {
+        return Err(io::Error::other("Is a symlink. Remove it, or copy to where it leads"));
+    }
     let target = std::path::absolute(target)?;
     let (mut folder, mut size, mut folder_modes) = (None::<Dir>, 0, Vec::new());
     for (index, entry) in tar::Archive::new(stream).entries()?.enumerate() {
@@ -221,6 +225,14 @@ mod tests {
             assert!(unpack(&crafted(entries)[..], outside.path(), "copy").is_err(), "{entries:?}");
             assert!(!outside.path().join("escaped").exists(), "{entries:?}");
         }
+    }
+
+    #[test]
+    fn a_symlink_at_the_target_is_not_followed() {
+        let (here, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        std::os::unix::fs::symlink(&outside, here.path().join("copy")).unwrap();
+        assert!(unpack(&crafted(&[("item/escaped", None)])[..], here.path(), "copy").is_err());
+        assert!(!outside.path().join("escaped").exists());
     }
 
     #[test]

@@ -119,6 +119,7 @@ pub struct Task {
     pub exit_code: Option<i32>,
     pub session: String,
     pub state_changed: bool,
+    pub lingering: bool,
     pub directory: String,
     pub background: bool,
     pub tty: bool,

@@ -58,7 +58,6 @@ fn main() {
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wants = |group: &str| wanted.is_empty() || wanted.iter().any(|name| name == group);
     let world = World::new();
-    world.ok(&["compile", "--built-in"]);
     let mut client = world.serve_text();
     client.sh("true");
 

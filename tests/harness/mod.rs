@@ -11,6 +11,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -24,6 +25,9 @@ pub const SOCKET: &str = "/var/run/docker.sock";
 
 /// Generous, since it only ever ends a test that has failed.
 pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// The compiled built-in components, in the cache that all worlds share.
+static BUILT_IN: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
 /// Removes the containers, volumes and keepers that were made for it when it is dropped.
 pub struct World {
@@ -44,8 +48,15 @@ impl World {
         let folder = tempfile::Builder::new().prefix("dsh-test-").tempdir().unwrap();
         let cache = format!("{}/compiled", env!("CARGO_TARGET_TMPDIR"));
         let variables =
-            vec![("DSH_DATA_DIR", format!("{}/data", folder.path().display())), ("DSH_CACHE_DIR", cache)];
-        Self { folder, variables, program: env!("CARGO_BIN_EXE_dsh").into(), user: None }
+            vec![("DSH_DATA_DIR", format!("{}/data", folder.path().display())), ("DSH_CACHE_DIR", cache.clone())];
+        let world = Self { folder, variables, program: env!("CARGO_BIN_EXE_dsh").into(), user: None };
+        // Once for all tests, so that no server starts a compiler that would outlive its test.
+        BUILT_IN.get_or_init(|| {
+            let _ = fs::remove_dir_all(&cache);
+            world.ok(&["compile", "--built-in"]);
+            fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()).collect()
+        });
+        world
     }
 
     /// dsh runs as someone who is not root: user 1234 if we are, with the group of the engine's socket.
@@ -59,7 +70,11 @@ impl World {
                 .unwrap();
             fs::set_permissions(&world.folder, fs::Permissions::from_mode(0o755)).unwrap();
             chown(&world.folder, Some(user.0), Some(user.1)).unwrap();
-            world.variables.truncate(1);
+            // That user cannot reach the shared cache, and gets a copy.
+            let cache = world.path("cache");
+            run(Command::new("install").args(["-o", "1234", "-d"]).arg(&cache)).ok();
+            run(Command::new("install").args(["-o", "1234"]).args(BUILT_IN.wait()).arg(&cache)).ok();
+            world.variables[1].1 = cache.display().to_string();
             world.variables.push(("HOME", world.folder.path().display().to_string()));
             (world.program, world.user) = (program, Some(user));
         }

@@ -20,5 +20,4 @@ mod wasi;
 
 pub use gate::Grants;
 pub use plugins::Toolbox;
-pub use projects::create_project;
 pub use scope::{Call, Scope, Status};

@@ -34,7 +34,7 @@ impl Scope {
         terminal: Option<WindowSize>,
     ) -> Result<(Attached, WriteHalf<Stream>)> {
         let start = self.start_task(Start { script, terminal, ..Start::default() }, |start| Run { start });
-        let (_, stream) = self.admitted(&Process, "process.start", start).await?;
+        let (_, stream) = self.admitted(&Process, "process.start", 0, start).await?;
         let (from_task, to_task) = tokio::io::split(stream);
         Ok((Attached { scope: self.clone(), from_task }, to_task))
     }

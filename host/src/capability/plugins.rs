@@ -86,7 +86,7 @@ impl Host for Scope {
         let call = async {
             Ok(self.call.toolbox.call_tool(&self.call, &name, parse("arguments", &arguments)?).await)
         };
-        Ok(self.admitted(&Plugins, "plugins.call", call).await?)
+        Ok(self.admitted(&Plugins, "plugins.call", arguments.len(), call).await?)
     }
 
     async fn remove(&mut self, _: Handle, name: String) -> Outcome<()> {

@@ -14,6 +14,7 @@ const AGENT_TERMINAL: wire::WindowSize = wire::WindowSize { rows: 50, columns: 2
 impl Host for Scope {
     async fn start(&mut self, _: Handle, command: Command) -> Outcome<String> {
         let Command { script, session, timeout_ms, background, tty } = command;
+        let size = script.len();
         let start = async {
             let time_limit = self.project()?.settings.time_limit().as_millis() as u64;
             let timeout_ms = timeout_ms.or((!background).then_some(time_limit));
@@ -22,7 +23,7 @@ impl Host for Scope {
                 wire::Start { script, session, timeout_ms, background, terminal, ..wire::Start::default() };
             self.start_task(start, |start| start).await.map(|(id, _)| id)
         };
-        Ok(self.admitted(&Process, "process.start", start).await?)
+        Ok(self.admitted(&Process, "process.start", size, start).await?)
     }
 
     async fn wait(
@@ -196,6 +197,7 @@ impl From<wire::Task> for Task {
             exit_code: task.exit_code,
             session: task.session,
             state_changed: task.state_changed,
+            lingering: task.lingering,
             directory: task.directory,
             background: task.background,
             tty: task.tty,

@@ -4,28 +4,9 @@ use super::Scope;
 use super::bindings::projects::{Host, State, Summary};
 use super::bindings::{Handle, Outcome};
 use super::scope::{done, entry};
-use crate::data::DataDir;
 use crate::plugin::Capability::Projects;
-use crate::project::{Blueprint, Project, ProjectName};
-use crate::settings::{BackendKind, Config};
+use crate::project::{Blueprint, Project};
 use crate::{Fault, Result, backend};
-
-/// Fills in the operator's defaults, and makes nothing unless the project could run.
-pub async fn create_project(
-    data: &DataDir,
-    name: &ProjectName,
-    kind: Option<BackendKind>,
-    blueprint: Blueprint,
-) -> Result<Project> {
-    let config = Config::load(data)?;
-    let kind = kind.map_or_else(|| config.backend(), Ok)?;
-    backend::probe(kind).await?;
-    Project::create(
-        data,
-        name,
-        &Blueprint { backend: kind, image: blueprint.image.or(config.image), ..blueprint },
-    )
-}
 
 impl Host for Scope {
     async fn list(&mut self, _: Handle) -> Outcome<Vec<Summary>> {
@@ -42,7 +23,7 @@ impl Host for Scope {
     }
 
     async fn create(&mut self, _: Handle, name: String) -> Outcome<Summary> {
-        let project = self.create_project(&name, None, Blueprint::default()).await?;
+        let project = self.create_project(&name, &Blueprint::from_defaults(&self.call.config, None)?).await?;
         Ok(backend::Summary::of(&name, Ok(project)).await.into())
     }
 
@@ -61,16 +42,16 @@ impl Host for Scope {
 }
 
 impl Scope {
-    pub async fn create_project(
-        &self,
-        name: &str,
-        kind: Option<BackendKind>,
-        blueprint: Blueprint,
-    ) -> Result<Project> {
+    /// Makes nothing unless the project could run.
+    pub async fn create_project(&self, name: &str, blueprint: &Blueprint) -> Result<Project> {
         let create = async {
             match &self.call.pinned {
                 Some(pinned) => Err(Fault::denied(format!("This server is held to the project `{pinned}`."))),
-                None => create_project(&self.call.data, &name.parse()?, kind, blueprint).await,
+                None => {
+                    let name = name.parse()?;
+                    backend::probe(blueprint.backend).await?;
+                    Project::create(&self.call.data, &name, blueprint)
+                }
             }
         };
         self.effect(Projects, entry("projects.create", name, json!({})), create, done).await

@@ -23,6 +23,9 @@ use crate::{Fault, Result, lock};
 /// Each one is an entry in the trail, so a plugin that loops must run out of them.
 const MAX_CAPABILITY_CALLS: usize = 100_000;
 
+/// This much in an entry counts as one call more.
+const BYTES_PER_CALL: usize = 1024;
+
 /// What a client's call shares with the calls that it makes in turn.
 #[derive(Clone)]
 pub struct Call {
@@ -124,11 +127,11 @@ impl Scope {
         work: impl Future<Output = Result<T>>,
         outcome: impl FnOnce(&T) -> Value,
     ) -> Result<T> {
-        self.admitted(&needed, entry.action, async {
+        self.admitted(&needed, entry.action, entry.size(), async {
             let intent = self.call.database.intend(&self.call.author, entry)?;
             let result = work.await;
             let details = result.as_ref().map_or_else(|fault| json!({ "error": fault.message }), outcome);
-            if let Err(fault) = self.call.database.conclude(intent, details, result.is_err()) {
+            if let Err(fault) = intent.conclude(details, result.is_err()) {
                 // It has happened, so the caller must hear that it has.
                 tracing::error!("{fault}");
             }
@@ -144,7 +147,7 @@ impl Scope {
         mut entry: Entry<'_>,
         work: impl Future<Output = Result<T>>,
     ) -> Outcome<T> {
-        let _waiting = self.admit(&needed, entry.action)?;
+        let _waiting = self.admit(&needed, entry.action, entry.size())?;
         let result = work.await;
         if let Err(fault) = &result {
             entry.details["error"] = json!(fault.message);
@@ -158,34 +161,39 @@ impl Scope {
         &self,
         needed: &Capability,
         action: &str,
+        recorded_bytes: usize,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let _waiting = self.admit(needed, action)?;
+        let _waiting = self.admit(needed, action, recorded_bytes)?;
         let _uninterrupted = self.effects.read().await;
         if self.call.cancel.is_cancelled() { Err(cancelled()) } else { work.await }
     }
 
-    fn admit(&self, needed: &Capability, action: &str) -> Result<Waiting<'_>> {
-        let refusal = match self.calls.fetch_add(1, Ordering::Relaxed) {
-            count if count < MAX_CAPABILITY_CALLS => self.grants.check(needed).err(),
-            count => {
-                let fault =
-                    Fault::limit(format!("One tool call may use capabilities {MAX_CAPABILITY_CALLS} times."));
-                if count > MAX_CAPABILITY_CALLS {
-                    return Err(fault);
-                }
-                Some(fault)
-            }
+    fn admit(&self, needed: &Capability, action: &str, recorded_bytes: usize) -> Result<Option<Waiting<'_>>> {
+        let cost = 1 + recorded_bytes / BYTES_PER_CALL;
+        let spent = || {
+            Fault::limit(format!(
+                "One tool call may use capabilities {MAX_CAPABILITY_CALLS} times, or fewer with large arguments."
+            ))
+        };
+        let refusal = match self.calls.fetch_add(cost, Ordering::Relaxed) {
+            before if before > MAX_CAPABILITY_CALLS => return Err(spent()),
+            before if before + cost > MAX_CAPABILITY_CALLS => Some(spent()),
+            _ => self.grants.check(needed).err(),
         };
         if let Some(fault) = refusal {
             let entry =
                 Entry { action: "gate.refuse", subject: action, details: json!({ "error": fault.message }) };
             return self.call.database.observe(&self.call.author, entry, true).and(Err(fault));
         }
+        // The plugin runs on while a request is under way, so its clock does too.
+        if let Capability::Http(_) = needed {
+            return Ok(None);
+        }
         let mut clock = lock(&self.clock);
         clock.spent = clock.read();
         clock.waiting += 1;
-        Ok(Waiting(&self.clock))
+        Ok(Some(Waiting(&self.clock)))
     }
 
     /// How long the plugin has run, apart from its time in capabilities.

@@ -32,7 +32,7 @@ impl Host for Scope {
                 false,
             )
         };
-        Ok(self.admitted(&Trace, "trace.note", note).await?)
+        Ok(self.admitted(&Trace, "trace.note", text.len(), note).await?)
     }
 
     async fn read(

@@ -78,8 +78,10 @@ pub enum Audit {
 impl Create {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         let Self { project, backend, image, workspace, description } = self;
-        let blueprint = Blueprint { image, workspace, description, ..Blueprint::default() };
-        let project = operator.scope(None)?.create_project(project.as_str(), backend, blueprint).await?;
+        let scope = operator.scope(None)?;
+        let defaults = Blueprint::from_defaults(&scope.call.config, backend)?;
+        let blueprint = Blueprint { image: image.or(defaults.image), workspace, description, ..defaults };
+        let project = scope.create_project(project.as_str(), &blueprint).await?;
         let (workspace, settings) = (project.workspace(), project.settings_path());
         say(format_args!(
             "Created {}.\nWorkspace: {}\nSettings:  {}",

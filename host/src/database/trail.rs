@@ -39,6 +39,21 @@ pub struct Entry<'a> {
     pub details: Value,
 }
 
+impl Entry<'_> {
+    /// Roughly how many bytes it will take.
+    pub fn size(&self) -> usize {
+        fn size(value: &Value) -> usize {
+            match value {
+                Value::String(text) => text.len().min(MAX_STRING_BYTES),
+                Value::Array(items) => items.iter().map(size).sum(),
+                Value::Object(fields) => fields.values().map(size).sum(),
+                _ => 0,
+            }
+        }
+        size(&self.details)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(super) enum Phase {
     Intent,
@@ -46,15 +61,34 @@ pub(super) enum Phase {
     Event,
 }
 
-impl Database {
-    /// Records what is about to happen. If this fails, it must not happen.
-    pub fn intend(&self, author: &Author, entry: Entry<'_>) -> Result<Seq> {
-        self.write(|connection| append(connection, Phase::Intent, author, entry, false))
+/// An entry that awaits its outcome. Dropped without one, it records that the work was given up.
+pub struct Intent {
+    pub seq: Seq,
+    open_in: Option<Database>,
+}
+
+impl Intent {
+    pub fn conclude(mut self, details: Value, failed: bool) -> Result<()> {
+        self.close(details, failed)
     }
 
-    /// Records how an intent turned out.
-    pub fn conclude(&self, intent: Seq, details: Value, failed: bool) -> Result<()> {
-        self.write(|connection| conclude(connection, intent, details, failed))
+    fn close(&mut self, details: Value, failed: bool) -> Result<()> {
+        let Some(database) = self.open_in.take() else { return Ok(()) };
+        database.write(|connection| conclude(connection, self.seq, details, failed))
+    }
+}
+
+impl Drop for Intent {
+    fn drop(&mut self) {
+        let _ = self.close(json!({ "error": "Its caller left before it ended." }), true);
+    }
+}
+
+impl Database {
+    /// Records what is about to happen. If this fails, it must not happen.
+    pub fn intend(&self, author: &Author, entry: Entry<'_>) -> Result<Intent> {
+        let seq = self.write(|connection| append(connection, Phase::Intent, author, entry, false))?;
+        Ok(Intent { seq, open_in: Some(self.clone()) })
     }
 
     /// Records something that has no effect beyond its record, such as a read or a note.
@@ -194,7 +228,7 @@ mod tests {
                 let entry =
                     Entry { action: "files.commit", subject: "a", details: json!({ "number": number }) };
                 let intent = database.intend(&Author::default(), entry).unwrap();
-                database.conclude(intent, json!({ "fine": true }), false).unwrap();
+                intent.conclude(json!({ "fine": true }), false).unwrap();
             }
             assert_eq!(database.verify().unwrap().0, 4);
             database.write(|connection| connection.execute_batch(tampering)).unwrap();

@@ -78,20 +78,37 @@ pub(super) fn still_running(Status { activity, task }: &Status) -> Reply {
         .map(|id| format!(" To wait for its command: get_task_output task_id={id} wait=true."))
         .unwrap_or_default();
     let text = format!(
-        "Still running{activity}. Do not repeat the call: its result will come with a later reply in this project.{wait}"
+        "Still running{activity}. Do not repeat the call: its result will come with a later reply in this project, unless this server is restarted first.{wait}"
     );
     let json = json!({ "status": "running", "task_id": task, "message": text });
     Reply { text, json: Some(json.to_string()), images: Vec::new(), is_error: false }
 }
 
-/// Leaves such a call's result for the next reply.
-pub(super) fn post_late(database: &Database, tool: &str, reply: &Reply) {
-    let ending = if reply.is_error { "failed" } else { "finished" };
-    let notice = format!(
-        "The earlier call of {tool} {ending}: {}",
-        text::abridge(reply.text.trim_end(), LATE_REPLY_BYTES)
-    );
-    if let Err(fault) = stored::new_id().and_then(|id| database.post_notice(&format!("call:{id}"), &notice)) {
-        tracing::error!("{fault}");
+/// Such a call's result. When this is dropped, it is left for the next reply, or else word that none will come.
+pub(super) struct Late {
+    database: Database,
+    tool: String,
+    ending: String,
+}
+
+impl Late {
+    pub fn new(database: Database, tool: &str) -> Self {
+        Self { database, tool: tool.to_owned(), ending: "was cut off when its server exited.".to_owned() }
+    }
+
+    pub fn arrives(&mut self, reply: Reply) {
+        let verb = if reply.is_error { "failed" } else { "finished" };
+        self.ending = format!("{verb}: {}", text::abridge(reply.text.trim_end(), LATE_REPLY_BYTES));
+    }
+}
+
+impl Drop for Late {
+    fn drop(&mut self) {
+        let notice = format!("The earlier call of {} {}", self.tool, self.ending);
+        if let Err(fault) =
+            stored::new_id().and_then(|id| self.database.post_notice(&format!("call:{id}"), &notice))
+        {
+            tracing::error!("{fault}");
+        }
     }
 }

@@ -14,15 +14,15 @@ use serde_json::{Map, Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::capability::bindings::Reply;
-use crate::capability::{self, Call, Grants, Scope, Status, Toolbox};
+use crate::capability::{Call, Grants, Scope, Status, Toolbox};
 use crate::data::DataDir;
 use crate::database::{Author, Database, Entry};
 use crate::plugin::arguments::{self, PROJECT};
-use crate::plugin::{Language, Manifest, Plugin, Tool};
+use crate::plugin::{Capability, Language, Manifest, Plugin, Tool};
 use crate::project::{Blueprint, LOCAL_USER, Project, ProjectName};
 use crate::runtime::Runtime;
 use crate::settings::Config;
-use crate::{Fault, FaultKind, Result, lock, text};
+use crate::{Fault, FaultKind, Result, backend, lock, text};
 pub use answer::Answer;
 pub use catalog::Catalog;
 
@@ -80,8 +80,8 @@ impl Host {
         let reply = tokio::select! {
             reply = &mut work => reply.unwrap_or_else(crashed),
             () = overdue, if caller.stays => {
-                let (database, name) = (call.database.clone(), name.to_owned());
-                tokio::spawn(async move { answer::post_late(&database, &name, &work.await.unwrap_or_else(crashed)) });
+                let mut late = answer::Late::new(call.database.clone(), name);
+                tokio::spawn(async move { late.arrives(work.await.unwrap_or_else(crashed)) });
                 answer::still_running(&lock(&call.status))
             }
         };
@@ -119,7 +119,8 @@ impl Host {
             if self.may_make(&name) && !Project::exists(&self.data, &name) {
                 conform(tool, arguments.clone())?;
             }
-            Some(self.project(&name).await?)
+            let needs_sandbox = plugin.manifest.capabilities.iter().any(Capability::needs_sandbox);
+            Some(self.open_project(&name, needs_sandbox).await?)
         } else {
             // Models pass it to every tool out of habit.
             if tool.input_schema["properties"].get(PROJECT).is_none() {
@@ -151,13 +152,29 @@ impl Host {
         *name == self.pinned.clone().unwrap_or_default()
     }
 
-    /// Opens a project. The default one is made on first use.
+    /// Opens a project whose sandbox is wanted. The default one is made on first use.
     pub async fn project(&self, name: &ProjectName) -> Result<Project> {
+        self.open_project(name, true).await
+    }
+
+    /// With `needs_sandbox`, no project is made unless its sandbox could run.
+    async fn open_project(&self, name: &ProjectName, needs_sandbox: bool) -> Result<Project> {
         if self.may_make(name) && !Project::exists(&self.data, name) {
-            match capability::create_project(&self.data, name, None, Blueprint::default()).await {
-                // Another server got there first.
-                Err(fault) if fault.kind == FaultKind::Conflict => {}
-                made => return made,
+            let blueprint = Blueprint::from_defaults(&Config::load(&self.data)?, None)?;
+            if needs_sandbox {
+                backend::probe(blueprint.backend).await?;
+            }
+            let author = Author { user: LOCAL_USER.to_owned(), ..Author::default() };
+            let entry = Entry { action: "projects.create", subject: name.as_str(), details: json!({}) };
+            let intent = self.database(None)?.intend(&author, entry)?;
+            let made = Project::create(&self.data, name, &blueprint);
+            intent.conclude(
+                json!({ "error": made.as_ref().err().map(|fault| &fault.message) }),
+                made.is_err(),
+            )?;
+            // On a conflict, another server got there first.
+            if !made.as_ref().is_err_and(|fault| fault.kind == FaultKind::Conflict) {
+                return made;
             }
         }
         Project::open(&self.data, name)
@@ -211,20 +228,20 @@ impl Host {
     ) -> Reply {
         let mut call = Call { depth: outer.depth + 1, ..outer.clone() };
         call.author.plugin = plugin.identity();
-        let (database, started) = (call.database.clone(), Instant::now());
+        let started = Instant::now();
         let entry = Entry { action: "tool.call", subject: tool, details: json!({ "arguments": arguments }) };
-        let intent = match database.intend(&call.author, entry) {
+        let intent = match call.database.intend(&call.author, entry) {
             Ok(intent) => intent,
             Err(fault) => return fault.into(),
         };
-        call.author.call = Some(intent);
+        call.author.call = Some(intent.seq);
         let mut reply = self.invoke(call, plugin, tool, arguments).await.unwrap_or_else(Reply::from);
 
         let outcome = json!({
             if reply.is_error { "error" } else { "reply" }: text::abridge(&reply.text, RECORDED_REPLY_BYTES),
             "duration_ms": started.elapsed().as_millis() as u64,
         });
-        if let Err(fault) = database.conclude(intent, outcome, reply.is_error) {
+        if let Err(fault) = intent.conclude(outcome, reply.is_error) {
             reply.text += &format!("\n[This call's outcome was not recorded. {fault}]");
         }
         reply

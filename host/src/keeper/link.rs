@@ -18,7 +18,8 @@ use crate::{Fault, Result, lock};
 const START_PATIENCE: Duration = Duration::from_secs(40);
 const FETCH_PATIENCE: Duration = Duration::from_secs(5);
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(25);
+const PROBE_INTERVAL: Duration = Duration::from_secs(5);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// An attach can be caught in the sweep that follows a helper's death.
 const ATTACH_ATTEMPTS: usize = 3;
@@ -45,14 +46,45 @@ pub struct Link {
     pub closing: CancellationToken,
 }
 
+/// Ends when its connection does, with the reason unless we hung up.
+type Driver = JoinHandle<Option<std::io::Error>>;
+
 /// A live connection.
 #[derive(Clone)]
-pub struct Helper(mux::Client);
+pub struct Helper {
+    client: mux::Client,
+    hang_up: CancellationToken,
+}
 
 impl Helper {
     /// Sends a request that is already encoded, and returns its answer, still encoded.
     pub async fn forward(&self, request: &[u8]) -> std::io::Result<(Vec<u8>, Channel)> {
-        let mut channel = self.0.open().await?;
+        tokio::select! {
+            answered = self.exchange(request) => answered,
+            () = self.until_silent() => {
+                self.hang_up.cancel();
+                Err(std::io::ErrorKind::TimedOut.into())
+            }
+        }
+    }
+
+    /// A paused container or a dead network closes nothing, so a slow answer is checked on.
+    async fn until_silent(&self) {
+        loop {
+            tokio::time::sleep(PROBE_INTERVAL).await;
+            let Ok(hello) = message::encode(&Request::from(Hello {})) else { continue };
+            if tokio::time::timeout(SILENCE_TIMEOUT, self.exchange(&hello)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.client.is_closed() || self.hang_up.is_cancelled()
+    }
+
+    async fn exchange(&self, request: &[u8]) -> std::io::Result<(Vec<u8>, Channel)> {
+        let mut channel = self.client.open().await?;
         tokio::io::AsyncWriteExt::write_all(&mut channel, request).await?;
         Ok((message::read_raw(&mut channel).await?, channel))
     }
@@ -86,7 +118,7 @@ impl Link {
     /// The connection, if it is up.
     pub fn current(&self) -> Option<Helper> {
         match &*self.phase.borrow() {
-            Phase::Up(helper) if !helper.0.is_closed() => Some(helper.clone()),
+            Phase::Up(helper) if !helper.is_closed() => Some(helper.clone()),
             _ => None,
         }
     }
@@ -97,7 +129,7 @@ impl Link {
         loop {
             let now = phase.borrow_and_update().clone();
             match now {
-                Phase::Up(helper) if !helper.0.is_closed() => return Ok(helper),
+                Phase::Up(helper) if !helper.is_closed() => return Ok(helper),
                 Phase::Down(Some(fault)) => return Err(fault),
                 Phase::Down(None) if tried && !wake => return Err(stopped()),
                 Phase::Down(None) => {
@@ -151,7 +183,7 @@ impl Link {
         self.phase.send_replace(Phase::Down(failure));
     }
 
-    async fn connect(&self, wake: bool) -> Result<Option<(Helper, JoinHandle<std::io::Error>)>> {
+    async fn connect(&self, wake: bool) -> Result<Option<(Helper, Driver)>> {
         let _turn = self.life_cycle.lock().await;
         if self.closing.is_cancelled() {
             return Ok(None);
@@ -187,20 +219,23 @@ impl Link {
 
 pub fn stopped() -> Fault {
     Fault::unavailable(
-        "The sandbox stopped during this call, and its tasks ended with it. The next call starts it again.",
+        "The sandbox stopped during this call. The next call starts it again, and reports any tasks that were lost.",
     )
 }
 
-async fn attach(backend: &dyn Backend) -> Result<(Greeting, (Helper, JoinHandle<std::io::Error>))> {
+async fn attach(backend: &dyn Backend) -> Result<(Greeting, (Helper, Driver))> {
     let mut attempts = 1..;
     loop {
         let wire = backend.attach().await?;
         let (client, driver) = mux::Client::new(wire.from_helper, wire.to_helper);
-        let (helper, driver) = (Helper(client), tokio::spawn(driver));
-        let fault = match tokio::time::timeout(GREETING_TIMEOUT, helper.call(Hello {})).await {
-            Ok(Ok(greeting)) => return Ok((greeting, (helper, driver))),
-            Ok(Err(fault)) => fault,
-            Err(_) => Fault::unavailable("The sandbox's helper does not answer."),
+        let helper = Helper { client, hang_up: CancellationToken::new() };
+        let driver = tokio::spawn(helper.hang_up.clone().run_until_cancelled_owned(driver));
+        let fault = match helper.call(Hello {}).await {
+            Ok(greeting) => return Ok((greeting, (helper, driver))),
+            Err(_) if helper.hang_up.is_cancelled() => {
+                Fault::unavailable("The sandbox's helper does not answer.")
+            }
+            Err(fault) => fault,
         };
         driver.abort();
         if fault.kind != crate::FaultKind::Interrupted {

@@ -26,8 +26,8 @@ use crate::project::{Project, ProjectName};
 use crate::stored::{self, About};
 use crate::{Fault, FaultKind, Result, now_ms};
 
-/// How often the keeper checks that its socket still exists, since nobody could reach it otherwise.
-const SOCKET_CHECK: Duration = Duration::from_secs(2);
+/// How often the keeper looks for edited settings, and checks that it can still be reached.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How long a new keeper waits for its first order, and one whose sandbox failed to start for a caller to tell.
 const FIRST_ORDER_PATIENCE: Duration = Duration::from_secs(5);
@@ -91,7 +91,7 @@ impl Process {
     async fn serve(self: Arc<Self>, listener: UnixListener, path: &Path) {
         let (mut callers, mut phase, mut served) = (JoinSet::new(), self.link.phase.subscribe(), false);
         let mut idle_since = tokio::time::Instant::now();
-        let mut socket_check = tokio::time::interval(SOCKET_CHECK);
+        let mut checks = tokio::time::interval(CHECK_INTERVAL);
         loop {
             let patience = match &*phase.borrow_and_update() {
                 _ if !callers.is_empty() => None,
@@ -106,7 +106,13 @@ impl Process {
                 },
                 Some(_) = callers.join_next() => (served, idle_since) = (true, tokio::time::Instant::now()),
                 _ = phase.changed() => idle_since = tokio::time::Instant::now(),
-                _ = socket_check.tick() => if !path.exists() { break },
+                _ = checks.tick() => {
+                    if !path.exists() {
+                        break;
+                    }
+                    // Settings that are broken are for the next call to report.
+                    let _ = self.tunnels.follow_settings().await;
+                }
                 () = tokio::time::sleep_until(idle_since + patience.unwrap_or_default()), if patience.is_some() => break,
                 () = self.link.closing.cancelled() => break,
             }
@@ -242,7 +248,8 @@ impl Process {
         if open.is_empty() {
             return Ok(());
         }
-        let running = helper.call(Running {}).await?;
+        let mut running = helper.call(Running {}).await?;
+        running.retain(|task| !task.lingering);
         for (id, intended_ms) in open.into_iter().filter(|(id, _)| running.iter().all(|task| task.id != *id))
         {
             match helper.call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None }).await {

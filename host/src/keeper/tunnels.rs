@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use dsh_protocol::sandbox::{Connect, Listeners};
 use tokio::net::{TcpListener, TcpStream};
@@ -44,6 +44,7 @@ struct State {
     problems: BTreeMap<u16, String>,
     /// Whether the helper has reported to this keeper yet.
     informed: bool,
+    settings_edited: [Option<SystemTime>; 2],
 }
 
 struct Open {
@@ -96,7 +97,11 @@ impl Tunnels {
             stale.stop_accepting().await;
         }
         state.problems.clear();
-        for port in wanted.into_iter().filter(|port| !state.open.contains_key(port)).collect::<Vec<_>>() {
+        let mut missing: Vec<u16> =
+            wanted.into_iter().filter(|port| !state.open.contains_key(port)).collect();
+        // If there is not room for all, those that someone asked for come first.
+        missing.sort_by_key(|port| state.wish(*port) != Wish::Exposed);
+        for port in missing {
             if let Err(fault) = self.open(state, &policy, port, policy.fixed.get(&port).copied()).await {
                 state.problems.insert(port, fault.message);
             }
@@ -120,6 +125,19 @@ impl Tunnels {
         }
         state.informed = true;
         Ok(())
+    }
+
+    /// Follows an edit of either settings file.
+    pub async fn follow_settings(&self) -> Result<()> {
+        let edited = [self.project.data.config(), self.project.settings_path()]
+            .map(|path| path.metadata().and_then(|file| file.modified()).ok());
+        let mut state = self.state.lock().await;
+        if !state.informed || std::mem::replace(&mut state.settings_edited, edited) == edited {
+            return Ok(());
+        }
+        let listeners = state.listeners.clone();
+        drop(state);
+        self.update(listeners).await
     }
 
     pub async fn list(&self, helper: &Helper) -> Result<Vec<Port>> {
@@ -210,7 +228,10 @@ impl Tunnels {
         port: u16,
         host_port: Option<u16>,
     ) -> Result<()> {
-        if state.open.len() >= MAX_TUNNELS && !state.open.contains_key(&port) {
+        if state.open.len() >= MAX_TUNNELS
+            && !state.open.contains_key(&port)
+            && !policy.fixed.contains_key(&port)
+        {
             return Err(Fault::limit(format!(
                 "{MAX_TUNNELS} ports are exposed, which is the limit. Close some."
             )));

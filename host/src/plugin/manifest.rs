@@ -179,6 +179,11 @@ impl Capability {
         *self <= Self::Environment
     }
 
+    /// Whether using it takes a backend that is up.
+    pub fn needs_sandbox(&self) -> bool {
+        matches!(self, Self::Process | Self::Files | Self::Ports | Self::Projects)
+    }
+
     pub fn ordinary() -> BTreeSet<Self> {
         NAMED.into_iter().map(|(_, capability)| capability).filter(Self::is_ordinary).collect()
     }

@@ -35,6 +35,9 @@ type Test = fn(&Value) -> bool;
 type Schema = Map<String, Value>;
 
 pub fn flatten(root: &Value) -> Result<Value, String> {
+    if root.to_string().len() > 4 * MAX_BYTES {
+        return Err(format!("it is larger than {MAX_BYTES} bytes"));
+    }
     let mut flat = Flattener { root, nodes: 0 }.schema(root, 0)?;
     if let Some(combinator) = COMBINATORS.iter().find(|combinator| flat.contains_key(**combinator)) {
         return Err(format!(

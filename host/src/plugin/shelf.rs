@@ -21,7 +21,11 @@ use crate::stored::{self, About, Stored};
 use crate::{Fault, Result};
 
 const MAX_PLUGINS: usize = 500;
+const MAX_BLOB_BYTES: u64 = 4 << 30;
 const KEPT_VERSIONS: usize = 20;
+
+/// How many removed authored tools keep their versions.
+const KEPT_REMOVED: usize = 20;
 
 #[derive(Debug, Clone)]
 pub struct Shelf {
@@ -119,6 +123,13 @@ impl Shelf {
             )));
         }
         admit(&index.plugins.values().collect::<Vec<_>>())?;
+        if self.files("blobs").filter_map(|blob| blob.metadata().ok()).map(|blob| blob.len()).sum::<u64>()
+            > MAX_BLOB_BYTES
+        {
+            return Err(Fault::limit(
+                "The stored tools and their versions take 4 GiB, which is the limit. Remove some.",
+            ));
+        }
         let mut versions = self.versions(&name)?;
         for digest in plugin.digests().collect::<HashSet<_>>() {
             stored::replace(&self.blob_path(digest), &plugin.blob(digest)?)?;
@@ -153,29 +164,35 @@ impl Shelf {
             return Ok(false);
         }
         index.save(&self.index_path())?;
-        if self.origin == Origin::Installed {
-            let _ = fs::remove_file(self.history_path(name));
-            self.sweep()?;
-        }
-        Ok(true)
+        let in_use: HashSet<PathBuf> = index.plugins.keys().map(|name| self.history_path(name)).collect();
+        let mut removed: Vec<PathBuf> =
+            self.files("history").filter(|history| !in_use.contains(history)).collect();
+        let just_now = self.history_path(name);
+        removed.sort_by_cached_key(|path| {
+            (*path == just_now, path.metadata().and_then(|history| history.modified()).ok())
+        });
+        let kept = if self.origin == Origin::Authored { KEPT_REMOVED } else { 0 };
+        removed.iter().rev().skip(kept).try_for_each(|path| fs::remove_file(path).about(path))?;
+        self.sweep().map(|()| true)
     }
 
     /// Deletes the blobs that no version needs.
     fn sweep(&self) -> Result<()> {
-        let list = |name| {
-            fs::read_dir(self.folder.join(name)).into_iter().flatten().flatten().map(|entry| entry.path())
-        };
         let mut versions: Vec<Plugin> = self.index()?.plugins.into_values().collect();
         for path in
-            list("history").filter(|path| path.extension().is_some_and(|extension| extension == "json"))
+            self.files("history").filter(|path| path.extension().is_some_and(|extension| extension == "json"))
         {
             versions.extend(History::load(&path)?.unwrap_or_default().versions);
         }
         let needed: HashSet<PathBuf> =
             versions.iter().flat_map(Plugin::digests).map(|digest| self.blob_path(digest)).collect();
-        list("blobs")
+        self.files("blobs")
             .filter(|path| !needed.contains(path))
             .try_for_each(|path| fs::remove_file(&path).about(path))
+    }
+
+    fn files(&self, folder: &str) -> impl Iterator<Item = PathBuf> {
+        fs::read_dir(self.folder.join(folder)).into_iter().flatten().flatten().map(|entry| entry.path())
     }
 
     fn index(&self) -> Result<Index> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{DataDir, make_private};
 use crate::database::Database;
-use crate::settings::{BackendKind, Settings};
+use crate::settings::{BackendKind, Config, Settings};
 use crate::stored::{self, About, Stored};
 use crate::{Fault, Result, now_ms, text};
 pub use mounts::Bind;
@@ -46,12 +46,19 @@ impl Stored for Record {
 }
 
 /// The choices for a new project.
-#[derive(Default)]
 pub struct Blueprint {
     pub backend: BackendKind,
     pub image: Option<String>,
     pub description: Option<String>,
     pub workspace: Option<PathBuf>,
+}
+
+impl Blueprint {
+    /// What the operator's settings say, unless the backend is given.
+    pub fn from_defaults(config: &Config, backend: Option<BackendKind>) -> Result<Self> {
+        let backend = backend.map_or_else(|| config.backend(), Ok)?;
+        Ok(Self { backend, image: config.image.clone(), description: None, workspace: None })
+    }
 }
 
 impl Project {
@@ -160,7 +167,7 @@ impl Project {
             Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{HOME_DIR}{rest}"),
             _ if path.is_empty() || path == "." => self.settings.working_directory().to_owned(),
             _ => Path::new(self.settings.working_directory())
-                .join(path.strip_prefix("./").unwrap_or(path))
+                .join(path.strip_prefix("./").map_or(path, |rest| rest.trim_start_matches('/')))
                 .display()
                 .to_string(),
         })

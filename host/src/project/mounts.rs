@@ -52,7 +52,7 @@ impl Project {
             }
             let source = resolve(&bind.source);
             let inside = source.starts_with(root) && !source.starts_with(&workspaces);
-            if inside || root.starts_with(&source) || self.data.cache().starts_with(&source) {
+            if inside || root.starts_with(&source) || resolve(self.data.cache()).starts_with(&source) {
                 return Err(refuse(
                     bind,
                     "that would hand the agent dsh's own settings and trail. Choose another folder",
@@ -69,14 +69,18 @@ impl Project {
             binds.push(Bind { source, target: bind.target.clone(), read_only: bind.read_only });
         }
 
-        // The agent could point such a link anywhere on the host.
-        let agent_writes =
-            |path: &Path| binds.iter().any(|bind| !bind.read_only && path.starts_with(&bind.source));
+        // An agent, of this project or another, could point such a link anywhere on the host.
+        let agent_writes = |path: &Path| {
+            let others =
+                Self::names(&self.data).into_iter().filter_map(|name| Self::open(&self.data, &name).ok());
+            let mut all = others.flat_map(|other| other.wanted_binds()).chain(self.wanted_binds());
+            all.any(|bind| !bind.read_only && path.starts_with(resolve(&bind.source)))
+        };
         let is_agent_s_link = |path: &Path| {
             path.is_symlink() && path.parent().is_some_and(|parent| agent_writes(&resolve(parent)))
         };
         match wanted.iter().find(|bind| bind.source.ancestors().any(is_agent_s_link)) {
-            Some(bind) => Err(refuse(bind, "its path has a symlink in a folder that the sandbox can write")),
+            Some(bind) => Err(refuse(bind, "its path has a symlink in a folder that a sandbox can write")),
             None => Ok(binds),
         }
     }

@@ -30,15 +30,16 @@ pub fn list_sessions(_: Value, project: &Project) -> Result<Reply> {
         lines.push(format!("and {} older sessions", sessions.len() - listed.len()));
     }
     for task in &tasks {
-        let (id, age) = (&task.id, seconds(task.duration_ms));
-        lines.push(format!("task {id} running for {age}: {}", brief(&task.command, COMMAND_CHARS)));
+        let running = format!("running for {}", seconds(task.duration_ms));
+        let state = if task.lingering { "ended, but left processes running" } else { &running };
+        lines.push(format!("task {} {state}: {}", task.id, brief(&task.command, COMMAND_CHARS)));
     }
     let text =
         if lines.is_empty() { "No sessions and no running tasks.".to_owned() } else { lines.join("\n") };
 
     let running = tasks
         .iter()
-        .map(|task| json!({ "task_id": task.id, "command": task.command, "duration_ms": task.duration_ms }));
+        .map(|task| json!({ "task_id": task.id, "status": task.status.as_str(), "command": task.command, "duration_ms": task.duration_ms }));
     let fields = json!({
         "sessions": listed.iter().map(|session| (session.id.clone(), describe(session))).collect::<Map<_, _>>(),
         "total": sessions.len(),

@@ -49,6 +49,9 @@ pub fn bash(args: Bash, project: &Project) -> Result<Reply> {
     if command.background && task.status == Status::Completed {
         remarks.push(format!("exit 0; task_id={id}"));
     }
+    if task.lingering {
+        remarks.push(format!("left processes running: task_id={id}"));
+    }
     if command.session.is_none() && task.state_changed {
         remarks.push(format!("to keep this directory and these variables: session_id={}", task.session));
     }

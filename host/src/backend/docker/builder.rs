@@ -29,6 +29,7 @@ const IDLE_LOOP: &str = r#"while sleep 60 && [ -n "$(find /tmp -maxdepth 1 -mmin
 const BUILD: &str = r#"timeout -s KILL "$1" dsh-build "$2"; status=$?
 kill -KILL -1 2>/dev/null; find /tmp -mindepth 1 -user "$(id -u)" -delete 2>/dev/null; exit $status"#;
 
+const GRACE: Duration = Duration::from_secs(10);
 const EXIT_KILLED: i64 = 137;
 const MAX_OUTPUT_BYTES: usize = 128 << 20;
 const MAX_MESSAGE_BYTES: usize = 4000;
@@ -72,13 +73,18 @@ impl Builder {
             }
         };
         let id = exec.id.clone();
-        let (component, message) = converse(exec, input).await?;
-        match self.exit_code(&id).await? {
-            0 => Ok(component),
-            EXIT_KILLED => Err(Fault::limit(format!(
+        let stopped = || {
+            Fault::limit(format!(
                 "The build was stopped at its limit of {seconds} s or {} of memory.",
                 RESOURCES.memory
-            ))),
+            ))
+        };
+        // A build script could stop the `timeout` that watches it.
+        let (component, message) =
+            tokio::time::timeout(limit + GRACE, converse(exec, input)).await.map_err(|_| stopped())??;
+        match self.exit_code(&id).await? {
+            0 => Ok(component),
+            EXIT_KILLED => Err(stopped()),
             _ => Err(Fault::invalid(text::abridge(
                 String::from_utf8_lossy(&message).trim(),
                 MAX_MESSAGE_BYTES,

@@ -12,7 +12,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use bollard::models::{ContainerInspectResponse, ContainerStateStatusEnum, VolumeCreateRequest};
+use bollard::models::{ContainerInspectResponse, ContainerStateStatusEnum, MountType, VolumeCreateRequest};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, RemoveContainerOptionsBuilder, RemoveVolumeOptions,
     StopContainerOptionsBuilder, UploadToContainerOptionsBuilder,
@@ -144,6 +144,21 @@ impl Sandbox {
     }
 }
 
+/// A container keeps the paths that it was made with, and the engine follows them afresh at each start.
+fn check_binds(container: &ContainerInspectResponse) -> Result<()> {
+    let mounts = container.host_config.iter().flat_map(|config| config.mounts.iter().flatten());
+    let mut sources =
+        mounts.filter(|mount| mount.typ == Some(MountType::BIND)).filter_map(|mount| mount.source.as_deref());
+    match sources
+        .find(|source| std::fs::canonicalize(source).is_ok_and(|resolved| resolved != Path::new(source)))
+    {
+        Some(source) => Err(Fault::denied(format!(
+            "The container mounts {source}, which now leads elsewhere through a symlink. Run `dsh rebuild`."
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn status(container: &ContainerInspectResponse) -> Option<ContainerStateStatusEnum> {
     container.state.as_ref()?.status
 }
@@ -189,6 +204,7 @@ impl Backend for Sandbox {
             }
             Some((_, container)) => {
                 self.project.binds()?;
+                check_binds(&container)?;
                 self.engine.rejoin_network(name, &container).await?;
             }
             None => self.create().await?,

@@ -20,6 +20,8 @@ const PROJECT_LABEL: &str = "dsh.project";
 /// A digest of the settings that a container cannot change after it is made.
 const SETTINGS_LABEL: &str = "dsh.settings";
 
+const IPV6_SYSCTL: &str = "net.ipv6.conf.lo.disable_ipv6";
+
 pub struct Spec {
     pub name: String,
     pub labels: HashMap<String, String>,
@@ -89,6 +91,8 @@ impl Spec {
             host_config: Some(HostConfig {
                 mounts: Some(volumes.chain(binds).collect()),
                 network_mode: Some(NETWORK.to_owned()),
+                sysctls: lacks_ipv6_loopback(engine)
+                    .then(|| [(IPV6_SYSCTL.to_owned(), "0".to_owned())].into()),
                 ..limited(self.resources, engine)
             }),
             ..ContainerCreateBody::default()
@@ -114,6 +118,13 @@ pub fn limited(resources: Resources, engine: &SystemInfo) -> HostConfig {
         }),
         ..HostConfig::default()
     }
+}
+
+/// Before version 26 Docker turns `::1` off. A kernel without IPv6 would refuse to turn it on.
+fn lacks_ipv6_loopback(engine: &SystemInfo) -> bool {
+    let major =
+        engine.server_version.as_deref().and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+    major.is_some_and(|major| major < 26) && std::path::Path::new("/proc/sys/net/ipv6").exists()
 }
 
 /// The container's user who is the host's user. A rootless engine maps root to them.

@@ -86,7 +86,7 @@ impl Test {
 
         let (name, config) =
             (format!("plugin-test-{}", stored::new_id()?).parse()?, Config::load(operator.data())?);
-        let blueprint = Blueprint { backend: config.backend()?, image: config.image, ..Blueprint::default() };
+        let blueprint = Blueprint::from_defaults(&config, None)?;
         let scratch = Project::create(operator.data(), &name, &blueprint)?;
         let result = tokio::select! {
             result = run_examples(operator, scratch.clone(), &plugin) => result,

@@ -1,6 +1,6 @@
 //! Searching, with the libraries that ripgrep is made of.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -28,6 +28,7 @@ const MAX_LINE_BYTES: usize = 16 << 20;
 const SHOWN_BYTES: usize = 300;
 
 struct Glob {
+    base: PathBuf,
     rule: Gitignore,
     inverted: bool,
 }
@@ -85,7 +86,12 @@ fn compile_pattern(pattern: &str) -> Result<RegexMatcher, Fault> {
     };
     // The matcher wraps the pattern in a group, which would let `a)(b` through.
     regex_syntax::ast::parse::Parser::new().parse(pattern).map_err(|error| invalid(&error))?;
-    RegexMatcherBuilder::new().multi_line(true).crlf(true).build(pattern).map_err(|error| invalid(&error))
+    RegexMatcherBuilder::new()
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .build(pattern)
+        .map_err(|error| invalid(&error))
 }
 
 fn compile_glob(glob: &str, base: &Path) -> Result<Glob, Fault> {
@@ -96,8 +102,9 @@ fn compile_glob(glob: &str, base: &Path) -> Result<Glob, Fault> {
         _ if rule.starts_with('#') => format!("\\{rule}"),
         _ => rule.to_owned(),
     };
-    let rule = GitignoreBuilder::new(base).add_line(None, &rule).and_then(|builder| builder.build());
+    let rule = GitignoreBuilder::new(".").add_line(None, &rule).and_then(|builder| builder.build());
     Ok(Glob {
+        base: base.to_owned(),
         rule: rule.map_err(|error| Fault::invalid(format!("The glob is not valid: {error}.")))?,
         inverted,
     })
@@ -126,7 +133,9 @@ impl Hunt {
         // A symlink has a name to find, but is not followed for its content.
         let searchable = |kind: fs::FileType| kind.is_file() || (kind.is_symlink() && self.pattern.is_none());
         let matches = |glob: &Glob| {
-            glob.rule.matched_path_or_any_parents(entry.path(), false).is_ignore() != glob.inverted
+            // The matcher panics on a path that it cannot make relative.
+            let below = entry.path().strip_prefix(&glob.base).unwrap_or(Path::new(entry.file_name()));
+            glob.rule.matched_path_or_any_parents(below, false).is_ignore() != glob.inverted
         };
         entry.file_type().is_some_and(searchable) && self.glob.as_ref().is_none_or(matches)
     }

@@ -37,14 +37,12 @@ impl Dialect {
 /// One line, so that it is parsed before the command can define an alias.
 pub fn driver(dialect: Dialect) -> String {
     let b = dialect.builtin();
+    // `$0` names the command, as it would a script.
+    let bash_setup = format!("BASH_ARGV0=/dev/fd/{COMMAND_FD}; shopt -s expand_aliases");
     let (setup, source, variables, functions, traps) = match dialect {
-        Dialect::Bash => (
-            "BASH_ARGV0=bash; shopt -s expand_aliases",
-            "builtin .",
-            "builtin declare -p",
-            "builtin declare -f",
-            "builtin trap - DEBUG",
-        ),
+        Dialect::Bash => {
+            (&*bash_setup, "builtin .", "builtin declare -p", "builtin declare -f", "builtin trap - DEBUG")
+        }
         // `command .` would keep a syntax error or `set -e` from ending the script.
         Dialect::Posix => (":", ".", "set; command export -p", ":", ":"),
     };
@@ -87,8 +85,12 @@ pub fn prelude(dialect: Dialect, state: &State, working_directory: &str) -> Vec<
         }
     }
     if dialect == Dialect::Bash {
-        // A function that uses extended globs parses only while they are on.
-        line(&[b"SECONDS=0; shopt -s extglob\n", &state.functions, b"\nbuiltin shopt -u extglob"]);
+        // A function that uses extended globs parses only while they are on. Bash prints a few
+        // functions in a form that it cannot read; `eval` keeps that from ending the prelude.
+        line(&[b"SECONDS=0; shopt -s extglob; eval ", &quote(&state.functions)]);
+        if !state.extended_globs {
+            line(&[b"builtin shopt -u extglob"]);
+        }
     }
 
     let home = quote(working_directory.as_bytes());

@@ -48,6 +48,8 @@ pub struct State {
     pub(super) variables: BTreeMap<String, Variable>,
     pub(super) unset: BTreeSet<String>,
     pub(super) functions: ByteBuf,
+    /// The one option that is kept, since functions depend on it.
+    pub(super) extended_globs: bool,
     /// Each is `name=text`.
     pub(super) aliases: Vec<ByteBuf>,
 }
@@ -62,26 +64,38 @@ pub struct Variable {
 }
 
 impl State {
-    /// Reads a dump; nothing if the shell did not finish one.
-    pub fn parse(dialect: Dialect, dump: &[u8], working_directory: &str) -> Option<Self> {
+    /// The state that a command which started in this one left; nothing if its shell did not finish a dump.
+    pub fn after(&self, dialect: Dialect, dump: &[u8], working_directory: &str) -> Option<Self> {
         let fields: Vec<&[u8]> = dump.split(|&byte| byte == 0).collect();
         let [fresh, _, .., directory, variables, functions, aliases, []] = fields[..] else { return None };
         let (fresh, mut variables) = (read_variables(dialect, fresh), read_variables(dialect, variables));
         let directory = directory.strip_suffix(b"\n")?;
         let previous_directory = variables.get("OLDPWD").and_then(|variable| variable.value.clone());
 
+        let options = variables.get("BASHOPTS").and_then(|options| options.value.as_ref());
+        let extended_globs =
+            options.is_some_and(|options| options.split(|&byte| byte == b':').any(|name| name == b"extglob"));
+        let stack = variables.get("FUNCNAME").and_then(|stack| stack.declaration.as_ref());
+        let in_function = stack
+            .is_some_and(|stack| stack.contains(&b'=') && !stack.ends_with(b"[0]=\"source\" [1]=\"main\")"));
+
         let kept = |name: &str| {
             !(VOLATILE.contains(&name) || name.starts_with("BASH_") || name.starts_with(PRIVATE))
         };
-        let unset =
+        let mut unset =
             fresh.keys().filter(|name| kept(name) && !variables.contains_key(*name)).cloned().collect();
         variables.retain(|name, variable| kept(name) && fresh.get(name) != Some(variable));
+        if in_function {
+            // It exited inside a function, whose locals cannot be told from the variables that they hide.
+            (variables, unset) = (self.variables.clone(), self.unset.clone());
+        }
         Some(Self {
             directory: (directory != working_directory.as_bytes()).then(|| directory.to_vec().into()),
             previous_directory,
             variables,
             unset,
             functions: functions.to_vec().into(),
+            extended_globs,
             aliases: words::statements(aliases)
                 .filter_map(|mut alias| alias.words.pop())
                 .map(Into::into)
@@ -91,8 +105,9 @@ impl State {
 
     /// A trip that ends where it began is no change.
     pub fn differs_from(&self, other: &Self) -> bool {
-        (&self.directory, &self.variables, &self.unset, &self.functions, &self.aliases)
-            != (&other.directory, &other.variables, &other.unset, &other.functions, &other.aliases)
+        self.extended_globs != other.extended_globs
+            || (&self.directory, &self.variables, &self.unset, &self.functions, &self.aliases)
+                != (&other.directory, &other.variables, &other.unset, &other.functions, &other.aliases)
     }
 
     pub fn directory(&self) -> Option<String> {

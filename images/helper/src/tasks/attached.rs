@@ -2,12 +2,15 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use dsh_protocol::mux::Channel;
-use dsh_protocol::process::{Input, Output, Run, Status};
+use dsh_protocol::process::Channel::Stdout;
+use dsh_protocol::process::{Chunk, Input, Output, Run, Status};
 use dsh_protocol::{Fault, message};
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::Tasks;
 use super::shell::{Control, Mode};
@@ -15,6 +18,9 @@ use crate::lock;
 
 /// Chunks on their way to the caller.
 const BACKLOG: usize = 16;
+
+/// Behind input that the task does not read, a caller's leaving shows only when a write to it fails.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Tasks {
     pub async fn run(self: &Arc<Self>, run: Run, channel: Channel) -> io::Result<()> {
@@ -27,7 +33,9 @@ impl Tasks {
         };
         let relay_output = async {
             message::write(&mut to, &Ok::<(), Fault>(())).await?;
-            while let Some(chunk) = chunks.recv().await {
+            let nothing = || Some(Chunk { channel: Stdout, offset: 0, data: Vec::new() });
+            while let Some(chunk) = timeout(PROBE_INTERVAL, chunks.recv()).await.unwrap_or_else(|_| nothing())
+            {
                 message::write(&mut to, &Output::Data(chunk)).await?;
             }
             message::write(&mut to, &Output::Ended(task.progress().into())).await

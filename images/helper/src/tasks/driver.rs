@@ -87,7 +87,7 @@ impl Driver {
                         break;
                     }
                 }
-                data = self.shell.report.read(8) => {
+                data = self.shell.report.read(12) => {
                     if data.is_empty() {
                         break;
                     }
@@ -96,7 +96,8 @@ impl Driver {
                     if let Some(shell) = numbers.next().and_then(Pid::from_raw) {
                         let _ = control.shell.set(shell);
                     }
-                    if let Some(exit_code) = numbers.next() {
+                    if let Some((exit_code, others)) = numbers.next().zip(numbers.next()) {
+                        self.task.set_lingering(others != 0);
                         output_final = self.end(Some(exit_code), None);
                     }
                 }
@@ -153,7 +154,7 @@ impl Driver {
     /// Records how the task ended. Returns whether its output is complete.
     fn end(&mut self, exit_code: Option<i32>, sentence: Option<Sentence>) -> bool {
         let output_closed = self.drain();
-        let mut notes = Vec::new();
+        let (mut notes, exited) = (Vec::new(), exit_code.is_some());
         let (status, exit_code) = match (exit_code, sentence) {
             (Some(0), _) => (Status::Completed, Some(0)),
             (Some(code), _) => (Status::Failed, Some(code)),
@@ -172,7 +173,7 @@ impl Driver {
         if let Some(failure) = self.task.log_failure() {
             notes.push(format!("The log could not be written ({failure}); only the newest output is kept."));
         }
-        let new_state = self.final_state().unwrap_or_else(|note| {
+        let new_state = self.final_state(exited).unwrap_or_else(|note| {
             notes.push(note);
             None
         });
@@ -197,10 +198,14 @@ impl Driver {
     }
 
     /// The shell's state at its exit, if it got to write one and that differs from the start.
-    fn final_state(&self) -> Result<Option<State>, String> {
+    fn final_state(&self, exited: bool) -> Result<Option<State>, String> {
         let dump = self.shell.dump().ok_or("The shell's variables are too large to keep in a session.")?;
-        let state = State::parse(self.shell.dialect, &dump, &self.start.launch.directory);
-        Ok(state.filter(|state| state.differs_from(&self.state)))
+        match self.state.after(self.shell.dialect, &dump, &self.start.launch.directory) {
+            None if exited && self.start.session.is_some() && !self.start.background => {
+                Err("The session is unchanged: its shell was killed or replaced, or left through the command's own EXIT trap.".to_owned())
+            }
+            state => Ok(state.filter(|state| state.differs_from(&self.state))),
+        }
     }
 }
 

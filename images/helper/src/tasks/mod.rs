@@ -118,6 +118,7 @@ impl Tasks {
             exit_code: None,
             session: start.session.clone().unwrap_or_else(|| sessions::generated_id(&start.id)),
             state_changed: false,
+            lingering: false,
             directory,
             background: start.background,
             tty: start.terminal.is_some(),
@@ -158,7 +159,7 @@ impl Tasks {
         }
         if lock(&self.live).len() >= MAX_LIVE_TASKS {
             let message = format!(
-                "{MAX_LIVE_TASKS} tasks are running or have left processes behind, which is the limit. Cancel some first."
+                "{MAX_LIVE_TASKS} tasks are running or have left processes behind, which is the limit. Find them with list_sessions, and cancel some."
             );
             return Err(Fault::limit(message));
         }
@@ -213,7 +214,7 @@ impl Tasks {
         lock(&self.live)
             .iter()
             .map(|task| task.info())
-            .filter(|task| task.status == Status::Running)
+            .filter(|task| task.status == Status::Running || task.lingering)
             .collect()
     }
 

@@ -221,6 +221,10 @@ impl Shell {
     /// Gives the shell its command and the state to run it in.
     pub fn release(&mut self, command: &str, state: &State, directory: &str) -> io::Result<()> {
         self.command.write_all(command.as_bytes())?;
+        // A shell that runs a script supplies a missing last newline; one that sources it does not.
+        if !command.ends_with('\n') {
+            self.command.write_all(b"\n")?;
+        }
         let Some(pipe) = self.prelude.take() else { return Ok(()) };
         let mut prelude = script::prelude(self.dialect, state, directory);
         // It nearly always fits the pipe, and the shell starts when the pipe closes.

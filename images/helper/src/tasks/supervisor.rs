@@ -1,7 +1,8 @@
 //! The parent of a task's shell. As a subreaper it inherits whatever the task orphans, so every
 //! process of the task stays below it, however it detaches.
 //!
-//! It reports two native-endian `i32`s: the shell's pid, then its exit code.
+//! It reports three native-endian `i32`s: the shell's pid; then its exit code, and whether it left
+//! other processes behind.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -40,7 +41,7 @@ pub fn supervise(user: User, shell: &str) -> io::Result<()> {
         Ok(child) => Pid::from_child(&child),
         Err(error) => {
             eprintln!("dsh: cannot start {shell}: {error}");
-            return report.write_all(&[0, CANNOT_EXECUTE].map(i32::to_ne_bytes).concat());
+            return report.write_all(&[0, CANNOT_EXECUTE, 0].map(i32::to_ne_bytes).concat());
         }
     };
     // The task's output ends when the task's own processes have closed it.
@@ -52,7 +53,11 @@ pub fn supervise(user: User, shell: &str) -> io::Result<()> {
         match wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == shell => {
                 let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                report.write_all(&code.unwrap_or(CANNOT_EXECUTE).to_ne_bytes())?;
+                while let Ok(Some(_)) = wait(WaitOptions::NOHANG) {}
+                let others = wait(WaitOptions::NOHANG).is_ok();
+                report.write_all(
+                    &[code.unwrap_or(CANNOT_EXECUTE), others.into()].map(i32::to_ne_bytes).concat(),
+                )?;
             }
             Ok(_) | Err(Errno::INTR) => {}
             Err(_) => return Ok(()),

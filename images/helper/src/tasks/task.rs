@@ -77,8 +77,9 @@ impl Task {
     }
 
     pub fn info(&self) -> wire::Task {
-        let State { info, log, .. } = &*lock(&self.state);
+        let State { info, log, control } = &*lock(&self.state);
         let mut info = wire::Task { output_size: log.size(), stderr_size: log.stderr_size(), ..info.clone() };
+        info.lingering &= control.is_some();
         if info.status == Status::Running {
             info.duration_ms = epoch_ms(SystemTime::now()).saturating_sub(info.started_ms);
         }
@@ -160,6 +161,10 @@ impl Task {
         let offset = lock(&self.state).log.append(channel, data);
         self.changes.send_replace(());
         offset
+    }
+
+    pub fn set_lingering(&self, lingering: bool) {
+        lock(&self.state).info.lingering = lingering;
     }
 
     pub fn log_failure(&self) -> Option<String> {

@@ -1,4 +1,6 @@
-//! The MCP front. `rmcp`'s types go no further than this file.
+//! The MCP front. `rmcp`'s types go no further than this module.
+
+mod transport;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,11 +16,13 @@ use rmcp::service::{NotificationContext, RequestContext, ServerInitializeError, 
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
+
 use tokio_util::task::TaskTracker;
 
 use crate::dispatch::{Answer, Caller, Host};
 use crate::{Fault, Result, lock, plugin, runtime};
+
+use transport::{Cancellations, Watched};
 
 const INSTRUCTIONS: &str = "dsh gives you a persistent Linux sandbox. Files in /workspace and ~ outlast this conversation, as do \
 background tasks, sessions and notes. Leave out project_name to use the default project. To resume earlier work, start with \
@@ -52,8 +56,7 @@ struct Server {
     replies: Replies,
     /// Marked when the tool list has changed.
     changes: watch::Receiver<()>,
-    /// Cancelled when the client has gone, which also cancels every request's token.
-    gone: CancellationToken,
+    cancellations: Cancellations,
     /// The calls that were cancelled and are still killing their commands.
     cancelling: TaskTracker,
 }
@@ -61,12 +64,18 @@ struct Server {
 /// Serves until standard input closes.
 pub async fn serve_stdio(host: Arc<Host>, replies: Replies) -> Result<()> {
     let (changed, changes) = watch::channel(());
-    let (gone, cancelling) = (CancellationToken::new(), TaskTracker::new());
+    let (cancellations, cancelling) = (Cancellations::default(), TaskTracker::new());
     tokio::spawn(watch_tools(host.clone(), changed));
     let (stdin, stdout) = rmcp::transport::io::stdio_pipes();
     let transport = AsyncRwTransport::new_server(stdin, stdout).with_max_line_length(MAX_REQUEST_BYTES);
-    let server = Server { host, replies, changes, gone: gone.clone(), cancelling: cancelling.clone() };
-    match server.serve_with_ct(transport, gone).await {
+    let server = Server {
+        host,
+        replies,
+        changes,
+        cancellations: cancellations.clone(),
+        cancelling: cancelling.clone(),
+    };
+    match server.serve(Watched(transport, cancellations)).await {
         Ok(service) => drop(service.waiting().await),
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(Fault::failed(format!("The MCP handshake failed: {error}."))),
@@ -122,7 +131,7 @@ impl ServerHandler for Server {
             answer = &mut call => answer,
             () = context.ct.cancelled() => {
                 // A client that merely leaves has cancelled nothing: its commands go on.
-                if self.gone.is_cancelled() {
+                if !self.cancellations.include(&context.id) {
                     return Err(ErrorData::internal_error("The server is exiting.", None));
                 }
                 caller.cancel.cancel();
