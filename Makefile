@@ -34,6 +34,7 @@ test: test-setup
 	@$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads=4 $(ARGS)
 
 test-setup: python
+	@scripts/test-packages.sh
 	@$(CARGO) test --workspace --locked --no-run
 	@scripts/images.sh "$(CARGO_TARGET_DIR)/debug/dsh" default builder busybox
 

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::assert_has;
+use crate::harness::engine::PrivateEngine;
 use crate::harness::{BUSYBOX, SOCKET, World, docker, eventually, run};
 
 /// The real engine behind a socket in the world's folder, claiming other API versions and holding
@@ -153,77 +154,21 @@ fn restarts_keep_the_container_and_run_nothing_twice() {
     assert_eq!(client.sh("wc -l < runs"), "3\n");
 }
 
-fn as_root(program: &str) -> Command {
-    let mut command = Command::new(if rustix::process::getuid().is_root() { "env" } else { "sudo" });
-    command.arg(program);
-    command
-}
-
-/// An engine of the test's own, in its own network namespace. Its data outlasts it, in `folder`.
-struct PrivateEngine {
-    process: Child,
-    pid_file: String,
-}
-
-/// Holds files that only root can remove.
-struct RootFolder(String);
-
-impl PrivateEngine {
-    fn start(world: &World, RootFolder(folder): &RootFolder) -> Self {
-        let pid_file = world.path("engine.pid").display().to_string();
-        let mut daemon = as_root("unshare");
-        daemon.args([
-            "--net",
-            "--mount",
-            "dockerd",
-            "--storage-driver=vfs",
-            "--iptables=false",
-            "--bridge=none",
-        ]);
-        daemon.args(["--config-file", &world.write("daemon.json", "{}"), "--pidfile", &pid_file]);
-        daemon.args([format!("--data-root={folder}/data"), format!("--exec-root={folder}/run")]);
-        daemon.arg(format!("--host=unix://{}", world.path("engine.sock").display()));
-        daemon.args(["--containerd-namespace=dsh-test", "--containerd-plugins-namespace=dsh-test-plugins"]);
-        let engine =
-            Self { process: daemon.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap(), pid_file };
-        eventually("the engine answers", || run(world.command_for("docker").arg("info")).code == 0);
-        engine
-    }
-}
-
-impl Drop for PrivateEngine {
-    fn drop(&mut self) {
-        run(as_root("sh").args(["-c", r#"kill "$(cat "$0")""#, &self.pid_file]));
-        let _ = self.process.wait();
-    }
-}
-
-impl Drop for RootFolder {
-    fn drop(&mut self) {
-        run(as_root("rm").args(["-rf", "--one-file-system", &self.0]));
-    }
-}
-
 #[test]
 fn an_engine_may_restart_but_is_never_swapped_for_another() {
     let mut world = World::new();
-    let private = format!("unix://{}", world.path("engine.sock").display());
-    world.variables.push(("DOCKER_HOST", private.clone()));
-    let folder = RootFolder(world.path("engine").display().to_string());
-    let engine = PrivateEngine::start(&world, &folder);
-    docker(&["save", "-o", &world.path("image.tar").display().to_string(), BUSYBOX]);
-    run(world.command_for("docker").args(["load", "-i", "image.tar"])).ok();
+    let mut engine = PrivateEngine::rootful(&mut world);
     world.ok(&["create", "default", "--image", BUSYBOX]);
 
     let mut client = world.serve();
     let id = client.ok("start_project", json!({}))["container_id"].clone();
     let call = client.begin("bash", json!({ "command": "echo once >> runs; echo kept > /layer; sleep 600" }));
     eventually("it runs", || world.workspace("runs").exists());
-    drop(engine);
+    engine.stop();
     assert!(client.finish(call).is_error);
     assert_has!(client.fails("bash", json!({ "command": "true" })), "Docker");
 
-    let _engine = PrivateEngine::start(&world, &folder);
+    engine.start();
     assert_eq!(client.sh("cat runs /layer"), "once\nkept\n");
     assert_eq!(client.ok("project_status", json!({}))["container_id"], id);
     eventually("the trail says lost", || {
@@ -237,9 +182,24 @@ fn an_engine_may_restart_but_is_never_swapped_for_another() {
 
     world.ok(&["stop", "default"]);
     eventually("the keeper is gone", || world.keeper("default").is_none());
-    world.variables.pop();
+    let (_, private) = world.variables.pop().unwrap();
     assert_has!(world.fails(&["exec", "true"]), private, "dsh rebuild default");
     assert_eq!(world.made("container"), Vec::<String>::new());
+}
+
+#[test]
+fn under_a_rootless_engine_the_host_s_user_owns_the_files() {
+    let mut world = World::unprivileged();
+    let _engine = PrivateEngine::rootless(&mut world);
+    world.ok(&["create", "default", "--image", BUSYBOX]);
+    let mut client = world.serve();
+    client.ok("write_file", json!({ "path": "by-tool", "content": "1" }));
+    assert_eq!(client.sh("echo 2 > by-shell; id -u"), "0\n");
+    for name in ["by-tool", "by-shell"] {
+        assert_eq!(fs::metadata(world.workspace(name)).unwrap().uid(), world.uid());
+    }
+    assert_eq!(client.sh("rm by-tool; ls"), "by-shell\n");
+    world.ok(&["rm", "default", "--yes"]);
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn exec_passes_arguments_streams_and_the_exit_code() {
     live.wait().unwrap();
     let mut client = world.serve();
     eventually("Ctrl-C ends the command", || client.count("sleep 600") == 0);
-    assert_has!(world.ok(&["call", "read_traces"]), "exit 42", "exit_code=42");
+    assert_has!(world.ok(&["call", "read_traces", r#"{"search": "exit 42"}"#]), "echo out", "exit_code=42");
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn a_plugin_that_misbehaves_costs_one_call() {
         ("spin", "computing for 1 s"),
         ("sleep", "computing for 1 s"),
         ("eat", "out of memory; its limit is 64.0 MiB"),
-        ("recurse", "stack overflowed"),
+        ("recurse", "stack overflow"),
     ] {
         assert_has!(client.fails("misbehave", how(mischief)), words);
         assert_eq!(client.ok("misbehave", how("count")).text, "0");

@@ -189,7 +189,7 @@ fn a_slow_image_is_fetched_in_the_background() {
     let mut client = world.serve();
     assert_has!(
         client.fails("bash", json!({ "command": "touch ran" })),
-        format!("getting the image {image}"),
+        format!("Getting the image {image}"),
         "nothing ran",
         "try again"
     );
@@ -206,6 +206,7 @@ fn a_server_can_be_held_to_one_project() {
     world.ok(&["create", "other"]);
     let mut client = crate::harness::Client::connect(world.command(&["serve", "--project", "mine"]));
     assert!(client.tool("create_project").is_none());
+    assert_has!(client.ok("list_projects", json!({})).text, "mine: not started");
     assert_eq!(client.sh("hostname"), "mine\n");
     assert_eq!(client.ok("list_projects", json!({})).text, "mine: running, dsh-default:latest");
     assert_has!(

@@ -19,7 +19,8 @@ pub enum FaultKind {
     Conflict,
     Unsupported,
     Unavailable,
-    /// The sandbox is still being made, and the request was not sent to it.
+    /// The sandbox is still being made, and the request was not sent to it. The message's first
+    /// line says what is being done.
     Preparing,
     /// The connection broke, and the request may or may not have taken effect.
     Interrupted,

@@ -1,6 +1,7 @@
 //! A data folder of one's own, and ways to drive dsh in it.
 
 mod client;
+pub mod engine;
 pub mod fixtures;
 
 use std::ffi::OsStr;
@@ -47,8 +48,10 @@ impl World {
     pub fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("dsh-test-").tempdir().unwrap();
         let cache = format!("{}/compiled", env!("CARGO_TARGET_TMPDIR"));
-        let variables =
-            vec![("DSH_DATA_DIR", format!("{}/data", folder.path().display())), ("DSH_CACHE_DIR", cache.clone())];
+        let variables = vec![
+            ("DSH_DATA_DIR", format!("{}/data", folder.path().display())),
+            ("DSH_CACHE_DIR", cache.clone()),
+        ];
         let world = Self { folder, variables, program: env!("CARGO_BIN_EXE_dsh").into(), user: None };
         // Once for all tests, so that no server starts a compiler that would outlive its test.
         BUILT_IN.get_or_init(|| {

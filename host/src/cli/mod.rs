@@ -152,10 +152,9 @@ impl Operator {
         loop {
             match keeper.start().await {
                 Err(fault) if fault.kind == crate::FaultKind::Preparing => {
-                    let doing = fault.message.lines().next().and_then(|line| line.split_once("dsh is "));
                     spinner
                         .get_or_init(console::Spinner::new)
-                        .show(doing.map_or("starting", |(_, doing)| doing));
+                        .show(fault.message.lines().next().unwrap_or_default());
                 }
                 started => return started.and_then(|()| self.scope(Some(project))),
             }

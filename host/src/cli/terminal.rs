@@ -1,5 +1,6 @@
 //! `dsh exec` and `dsh shell`: a task joined to this process's own streams.
 
+use std::cell::Cell;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
@@ -13,7 +14,7 @@ use super::{Operator, console};
 use crate::capability::Scope;
 use crate::project::ProjectName;
 use crate::stored::About;
-use crate::{Fault, FaultKind, Result, text};
+use crate::{Fault, Result, text};
 
 const INPUT_BUFFER: usize = 64 << 10;
 
@@ -53,16 +54,23 @@ pub async fn shell(operator: &Operator, project: &ProjectName) -> Result<ExitCod
     conclude(ended)
 }
 
-async fn join(scope: &Scope, script: String, terminal: Option<WindowSize>, with_input: bool) -> Result<Task> {
+/// Returns the task once it has ended, or nothing if whoever read our output left first.
+async fn join(
+    scope: &Scope,
+    script: String,
+    terminal: Option<WindowSize>,
+    with_input: bool,
+) -> Result<Option<Task>> {
     let (task, mut to_task) = scope.attach(script, terminal).await?;
     let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+    let reader_left = Cell::new(false);
     let print = async |chunk: Chunk| {
         let stream: &mut (dyn AsyncWrite + Unpin) =
             if chunk.channel == Channel::Stdout { &mut stdout } else { &mut stderr };
         let written = async { stream.write_all(&chunk.data).await.and(stream.flush().await) };
-        written.await.map_err(|error| match error.kind() {
-            io::ErrorKind::BrokenPipe => Fault::conflict("The reader has left."),
-            _ => Fault::io("Cannot write the command's output", &error),
+        written.await.map_err(|error| {
+            reader_left.set(error.kind() == io::ErrorKind::BrokenPipe);
+            Fault::io("Cannot write the command's output", &error)
         })
     };
     let feed = async {
@@ -70,7 +78,8 @@ async fn join(scope: &Scope, script: String, terminal: Option<WindowSize>, with_
         let _ = feed(&mut to_task, with_input).await;
         std::future::pending().await
     };
-    tokio::select! { ended = task.follow(print) => ended, never = feed => never }
+    let ended = tokio::select! { ended = task.follow(print) => ended, never = feed => never };
+    if reader_left.get() { Ok(None) } else { ended.map(Some) }
 }
 
 async fn feed(to_task: &mut (impl AsyncWrite + Unpin), mut open: bool) -> io::Result<()> {
@@ -94,11 +103,8 @@ async fn feed(to_task: &mut (impl AsyncWrite + Unpin), mut open: bool) -> io::Re
     }
 }
 
-fn conclude(ended: Result<Task>) -> Result<ExitCode> {
-    let task = match ended {
-        Err(fault) if fault.kind == FaultKind::Conflict => return Ok(EXIT_BROKEN_PIPE.into()),
-        ended => ended?,
-    };
+fn conclude(ended: Result<Option<Task>>) -> Result<ExitCode> {
+    let Some(task) = ended? else { return Ok(EXIT_BROKEN_PIPE.into()) };
     task.note.iter().for_each(|note| console::tell(format_args!("dsh: {note}")));
     Ok(task.exit_code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
 }

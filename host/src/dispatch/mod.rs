@@ -122,6 +122,7 @@ impl Host {
             let needs_sandbox = plugin.manifest.capabilities.iter().any(Capability::needs_sandbox);
             Some(self.open_project(&name, needs_sandbox).await?)
         } else {
+            self.make_pinned().await?;
             // Models pass it to every tool out of habit.
             if tool.input_schema["properties"].get(PROJECT).is_none() {
                 arguments.remove(PROJECT);
@@ -155,6 +156,14 @@ impl Host {
     /// Opens a project whose sandbox is wanted. The default one is made on first use.
     pub async fn project(&self, name: &ProjectName) -> Result<Project> {
         self.open_project(name, true).await
+    }
+
+    /// Makes the project that the server is held to, if it is missing.
+    pub async fn make_pinned(&self) -> Result<()> {
+        match &self.pinned {
+            Some(name) if !Project::exists(&self.data, name) => self.project(name).await.map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// With `needs_sandbox`, no project is made unless its sandbox could run.

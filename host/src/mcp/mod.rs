@@ -88,7 +88,7 @@ pub async fn serve_stdio(host: Arc<Host>, replies: Replies) -> Result<()> {
 async fn watch_tools(host: Arc<Host>, changed: watch::Sender<()>) {
     let mut stamp = host.catalog.stamp();
     tokio::time::sleep(WARM_DELAY).await;
-    if let Err(fault) = runtime::cache::warm(&host.data) {
+    if let Err(fault) = runtime::cache::warm(&host.data).and(host.make_pinned().await) {
         tracing::warn!("{fault}");
     }
     loop {

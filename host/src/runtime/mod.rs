@@ -212,7 +212,10 @@ fn crash(error: &wasmtime::Error, explanation: Option<String>, stderr: &[u8]) ->
     let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(SHOWN_STDERR_BYTES)..]);
     let why = match (explanation, error.downcast_ref::<Trap>()) {
         (Some(explanation), _) => explanation,
-        (None, Some(Trap::StackOverflow)) => "its stack overflowed".to_owned(),
+        (None, Some(Trap::StackOverflow)) => "a stack overflow".to_owned(),
+        (None, Some(Trap::MemoryOutOfBounds)) => {
+            "a stack overflow, or another access outside its memory".to_owned()
+        }
         (None, _) => format!("{}\n{}", error.root_cause(), text::inert(&stderr)),
     };
     Fault::failed(format!("The tool crashed: {}", why.trim_end()))

@@ -173,13 +173,22 @@ impl Backend for Sandbox {
             "The image, mounts or resources in its settings have changed; `dsh rebuild {}` applies them.",
             self.project.name
         );
+        // An engine without control groups drops the limits that it was given.
+        let unlimited = container.host_config.as_ref().is_some_and(|config| config.memory == Some(0));
+        let warnings = [
+            (!self.spec.describes(&container), outdated),
+            (unlimited, "This Docker engine cannot enforce the memory, CPU and process limits.".to_owned()),
+        ];
         Ok(Inspection {
             state: if status(&container) == Some(ContainerStateStatusEnum::RUNNING) {
                 State::Running
             } else {
                 State::Stopped
             },
-            warnings: (!self.spec.describes(&container)).then_some(outdated).into_iter().collect(),
+            warnings: warnings
+                .into_iter()
+                .filter_map(|(applies, warning)| applies.then_some(warning))
+                .collect(),
             id: container.id.map(|id| id.chars().take(12).collect()),
         })
     }
@@ -188,7 +197,7 @@ impl Backend for Sandbox {
         self.project.binds()?;
         let image = image_of(&self.project);
         let progress: Progress<'_> =
-            &|line| progress(&format!("getting the image {image}: {}", crate::text::glimpse(line)));
+            &|line| progress(&format!("Getting the image {image}: {}", crate::text::glimpse(line)));
         match image {
             DEFAULT_IMAGE => self.engine.ensure_built(&self.project.data, Recipe::Default, progress).await,
             _ => self.engine.ensure_pulled(image, progress).await,

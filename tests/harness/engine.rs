@@ -1,0 +1,85 @@
+//! A Docker engine of a test's own, in its own network and mount namespaces.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use super::{BUSYBOX, World, docker, eventually, run};
+
+const DAEMON: &str = "dockerd --storage-driver=vfs --iptables=false --bridge=none --config-file=$PWD/daemon.json \
+    --pidfile=$PWD/engine.pid --data-root=$PWD/engine/data --exec-root=$PWD/engine/run --host=unix://$PWD/engine.sock \
+    --containerd-namespace=dsh-test --containerd-plugins-namespace=dsh-test-plugins";
+
+/// Stopped, and its files removed, when it is dropped.
+pub struct PrivateEngine {
+    folder: PathBuf,
+    script: String,
+    process: Option<Child>,
+}
+
+impl PrivateEngine {
+    pub fn rootful(world: &mut World) -> Self {
+        Self::new(world, format!("exec unshare --net {DAEMON}"))
+    }
+
+    /// Run by the world's user, who gets an account and a range of ids that only this namespace sees.
+    pub fn rootless(world: &mut World) -> Self {
+        let (uid, gid) = world.user.unwrap_or((world.uid(), rustix::process::getgid().as_raw()));
+        world.write("passwd", format!("root:x:0:0::/:/bin/sh\ntester:x:{uid}:{gid}::/:/bin/sh\n"));
+        world.write("subids", "tester:500000:65536\n");
+        world
+            .write("rootless.sh", format!("rm -rf /run/docker /run/containerd; exec unshare --net {DAEMON}"));
+        let script = format!(
+            "mount --bind passwd /etc/passwd && mount --bind subids /etc/subuid && mount --bind subids /etc/subgid &&
+             HOME=$PWD XDG_RUNTIME_DIR=$PWD exec setpriv --reuid={uid} --regid={gid} --clear-groups \
+             rootlesskit --state-dir=$PWD/engine-kit --copy-up=/run sh rootless.sh"
+        );
+        Self::new(world, script)
+    }
+
+    /// Points the world at the engine, which has the busybox image.
+    fn new(world: &mut World, script: String) -> Self {
+        world.write("daemon.json", "{}");
+        world.variables.push(("DOCKER_HOST", format!("unix://{}", world.path("engine.sock").display())));
+        let mut engine = Self { folder: world.folder.path().to_owned(), script, process: None };
+        engine.start();
+        docker(&["save", "-o", &world.path("image.tar").display().to_string(), BUSYBOX]);
+        run(engine.as_root("docker -H unix://$PWD/engine.sock load -i image.tar").stdin(Stdio::null())).ok();
+        engine
+    }
+
+    pub fn start(&mut self) {
+        let log = self.folder.join("engine.log");
+        let mut process = self
+            .as_root(&self.script)
+            .stdout(Stdio::null())
+            .stderr(File::create(&log).unwrap())
+            .spawn()
+            .unwrap();
+        eventually("the engine answers", || {
+            assert!(process.try_wait().unwrap().is_none(), "{}", std::fs::read_to_string(&log).unwrap());
+            run(&mut self.as_root("docker -H unix://$PWD/engine.sock info")).code == 0
+        });
+        self.process = Some(process);
+    }
+
+    pub fn stop(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            run(&mut self.as_root("kill $(cat engine.pid)"));
+            let _ = process.wait();
+        }
+    }
+
+    fn as_root(&self, script: &str) -> Command {
+        let mut command = Command::new(if rustix::process::getuid().is_root() { "env" } else { "sudo" });
+        command.args(["unshare", "--mount", "sh", "-c", script]).current_dir(&self.folder);
+        command
+    }
+}
+
+impl Drop for PrivateEngine {
+    fn drop(&mut self) {
+        self.stop();
+        run(&mut self.as_root("rm -rf --one-file-system engine"));
+    }
+}
