@@ -2,6 +2,7 @@
 export DSH_BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dsh-build
 export CARGO_TARGET_DIR ?= $(DSH_BUILD_CACHE)/target
 export DSH_TEST_PYTHON := $(DSH_BUILD_CACHE)/venv/bin/python
+export DSH_TEST_WEED := $(DSH_BUILD_CACHE)/seaweedfs/bin/weed
 
 CARGO = DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && export DSH_WASM_RUSTC && cargo
 DSH = $(CARGO_TARGET_DIR)/release/dsh
@@ -14,7 +15,7 @@ run: images
 ifdef ARGS
 	@"$(DSH)" $(ARGS)
 else
-	@"$(DSH)" exec -- 'echo "Hello from $$(hostname), a sandbox with $$(python3 --version)."'
+	@"$(DSH)" exec -- 'echo "Hello from $$(hostname), a sandbox on $$(. /etc/os-release; echo "$$NAME")."'
 	@printf '\nConnect an MCP client with:\n  claude mcp add dsh -- %s serve\n' "$(DSH)"
 	@printf 'or in its settings:\n  {"mcpServers": {"dsh": {"command": "%s", "args": ["serve"]}}}\n' "$(DSH)"
 endif
@@ -22,8 +23,9 @@ endif
 build:
 	@$(CARGO) build --release --locked
 
+# Without Docker there is nothing to make: dsh uses its embedded shell, or asks for an engine that is asleep.
 images: build
-	@scripts/images.sh "$(DSH)" default
+	@if docker info >/dev/null 2>&1; then scripts/images.sh "$(DSH)" default; fi
 
 install: build
 	install -d "$(PREFIX)/bin"

@@ -23,7 +23,7 @@ const PROFILE: &str = "embedded";
 fn main() -> Result<()> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).parent().ok_or("no workspace")?.to_owned();
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["wit", "plugins", "protocol", "images", "Cargo.toml", "Cargo.lock"] {
+    for input in ["wit", "plugins", "protocol", "sandbox", "images", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     println!("cargo::rerun-if-env-changed=DSH_WASM_RUSTC");

@@ -1,6 +1,9 @@
 #!/usr/bin/env bash
-# Installs what the tests need to run a rootless Docker engine of their own.
+# Installs the programs that the tests run: a rootless Docker engine's helpers, and an S3 server.
 set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
-command -v rootlesskit >/dev/null && command -v newuidmap >/dev/null || apt_install rootlesskit uidmap
+for needed in rootlesskit:rootlesskit newuidmap:uidmap curl:curl ps:procps; do
+  command -v "${needed%:*}" >/dev/null || apt_install "${needed#*:}"
+done
+[ -x "$cache/seaweedfs/bin/weed" ] || "$cache/venv/bin/python" "$(dirname "$0")/../tests/python/install_seaweedfs.py" "$cache/seaweedfs"

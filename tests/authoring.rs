@@ -172,7 +172,7 @@ fn errors_are_short_and_use_the_author_s_lines() {
 }
 
 #[test]
-fn versions_are_kept_and_the_operator_rolls_back_or_promotes() {
+pub fn versions_are_kept_and_the_operator_rolls_back_or_promotes() {
     let world = World::new();
     world.ok(&["create", "other"]);
     let mut client = world.serve_text();
@@ -257,7 +257,7 @@ fn scripts_need_no_engine() {
 }
 
 #[test]
-fn a_slow_tool_replies_in_time_and_its_result_follows() {
+pub fn a_slow_tool_replies_in_time_and_its_result_follows() {
     let world = World::new();
     let mut client = world.serve();
     client.ok("create_tool", tool("slow", "shell", "until [ -e go ]; do sleep 0.05; done; echo at last"));
@@ -269,4 +269,17 @@ fn a_slow_tool_replies_in_time_and_its_result_follows() {
     eventually("a reply carries it", || {
         client.bash("touch go")["notices"].to_string().contains("slow finished: at last")
     });
+}
+
+#[test]
+pub fn script_tools_reach_commands_files_and_their_store() {
+    let world = World::new();
+    let mut client = world.serve_text();
+    let javascript = r#"export default (args, dsh) => { dsh.write_file("note", args.word); return dsh.exec("cat note").stdout }"#;
+    let shell = r#"dsh write_file note "$ARG_word"; dsh store_set kept "$(cat note)"; dsh store_get kept"#;
+    for (language, source) in [("javascript", javascript), ("shell", shell)] {
+        client.ok("create_tool", tool(language, language, source));
+        let word = format!("$({language})'\nx");
+        assert_eq!(client.ok(language, json!({ "word": word })).text.trim_end(), word);
+    }
 }

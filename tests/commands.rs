@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::assert_has;
-use crate::harness::{BUSYBOX, Client, Reply, World, docker, eventually, memory_kib};
+use crate::harness::{BUSYBOX, Backend, Client, Reply, World, docker, eventually, memory_kib};
 
 fn in_session(client: &mut Client, command: &str) -> Reply {
     client.call("bash", json!({ "command": command, "session_id": "s" }))
@@ -85,9 +85,9 @@ fn a_command_does_what_bash_does_with_that_script() {
 }
 
 #[test]
-fn a_session_keeps_its_state_whatever_a_command_does() {
+pub fn a_session_keeps_its_state_whatever_a_command_does() {
     for image in ["dsh-default:latest", BUSYBOX] {
-        let world = World::new().with_settings(&format!("image = {image:?}"));
+        let world = World::new().with_image(image);
         let mut client = world.serve();
         let codes = ["mkdir d; cd d; export V=1", "exit 7", "set -e; false"]
             .map(|command| in_session(&mut client, command)["exit_code"].clone());
@@ -138,7 +138,7 @@ fn a_session_keeps_its_state_whatever_a_command_does() {
 }
 
 #[test]
-fn sessions_keep_functions_and_arrays_and_can_be_managed() {
+pub fn sessions_keep_functions_and_arrays_and_can_be_managed() {
     let world = World::new();
     let mut client = world.serve();
     in_session(
@@ -172,7 +172,7 @@ fn sessions_keep_functions_and_arrays_and_can_be_managed() {
 }
 
 #[test]
-fn a_reply_names_a_session_that_continues() {
+pub fn a_reply_names_a_session_that_continues() {
     let world = World::new();
     let (mut text, mut client) = (world.serve_text(), world.serve());
     assert_eq!(text.sh("echo same"), "same\n");
@@ -221,7 +221,7 @@ fn a_deadline_or_a_cancel_leaves_no_process() {
 }
 
 #[test]
-fn a_slow_command_becomes_a_task_and_the_project_s_limit_ends_it() {
+pub fn a_slow_command_becomes_a_task_and_the_project_s_limit_ends_it() {
     let world = World::new().with_settings("max_execution_time = 6");
     world.ok(&["call", "bash", r#"{"command": "true"}"#]);
     world.configure("reply_after = 1");
@@ -238,14 +238,16 @@ fn a_slow_command_becomes_a_task_and_the_project_s_limit_ends_it() {
 }
 
 #[test]
-fn a_task_s_result_can_be_read_again_and_again() {
+pub fn a_task_s_result_can_be_read_again_and_again() {
     let world = World::new();
     let mut client = world.serve();
     let task = client.background("echo out; echo err >&2; exit 3");
     client.call("get_task_output", json!({ "task_id": task, "wait": true }));
-    for restart in ["", "", "server", "container"] {
-        if restart == "container" {
-            docker(&["restart", &world.container("default")]);
+    for restart in ["", "", "server", "sandbox"] {
+        match (restart, world.backend) {
+            ("sandbox", Backend::Docker) => drop(docker(&["restart", &world.container("default")])),
+            ("sandbox", _) => world.kill_keeper("default"),
+            _ => {}
         }
         if !restart.is_empty() {
             client = world.serve();
@@ -260,7 +262,7 @@ fn a_task_s_result_can_be_read_again_and_again() {
 }
 
 #[test]
-fn an_ending_is_announced_once() {
+pub fn an_ending_is_announced_once() {
     let world = World::new();
     let mut client = world.serve_text();
     client.ok(
@@ -272,7 +274,7 @@ fn an_ending_is_announced_once() {
 }
 
 #[test]
-fn long_output_keeps_both_ends_and_can_be_read_whole() {
+pub fn long_output_keeps_both_ends_and_can_be_read_whole() {
     let world = World::new();
     let mut client = world.serve();
     let reply = client.bash("seq 1 200000; echo buried >&2; seq 200001 400000; echo LAST; exit 5");
@@ -319,7 +321,7 @@ fn a_flood_takes_flat_memory_and_capped_disk() {
 }
 
 #[test]
-fn any_bytes_come_back_as_readable_text() {
+pub fn any_bytes_come_back_as_readable_text() {
     let world = World::new();
     let mut client = world.serve();
     for (command, expected) in [
@@ -404,4 +406,27 @@ fn text_replies_are_short_and_complete() {
         format!("> {tool} {arguments}{}\n{}\n", if reply.is_error { " (error)" } else { "" }, reply.text)
     });
     insta::assert_snapshot!(transcript.join("\n"));
+}
+
+#[test]
+pub fn a_busy_loop_is_stopped_and_its_output_comes_as_it_is_written() {
+    let world = World::new();
+    let mut client = world.serve();
+    let size = |client: &mut Client| client.sh("sleep 0.2; wc -c < count");
+    for spin in ["while :; do echo >> count; done", "echo > count; awk 'BEGIN { while (1) x++ }'"] {
+        let command = format!("echo began; {spin}");
+        let reply = client.call("bash", json!({ "command": command, "timeout": 1500 }));
+        assert_eq!((reply.get("stdout"), reply.get("status"), &reply["exit_code"]), ("began\n", "timed_out", &json!(124)));
+
+        let task = client.background(&command);
+        eventually("its output is there", || output(&mut client, &task)["stdout"] == "began\n");
+        client.ok("cancel_task", json!({ "task_id": task }));
+        assert_eq!(output(&mut client, &task)["status"], "cancelled");
+
+        let call = client.begin("bash", json!({ "command": command }));
+        eventually("it runs", || client.ok("list_sessions", json!({}))["tasks"] != json!([]));
+        client.notify("notifications/cancelled", json!({ "requestId": call }));
+        eventually("it has stopped", || client.ok("list_sessions", json!({}))["tasks"] == json!([]));
+        assert_eq!(size(&mut client), size(&mut client));
+    }
 }

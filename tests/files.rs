@@ -10,7 +10,7 @@ use crate::assert_has;
 use crate::harness::{BUSYBOX, World};
 
 #[test]
-fn an_edit_changes_nothing_outside_its_match() {
+pub fn an_edit_changes_nothing_outside_its_match() {
     let world = World::new();
     let mut client = world.serve();
     client.sh("true");
@@ -89,7 +89,7 @@ fn ten_lines_of_a_huge_log_read_little_of_it() {
 }
 
 #[test]
-fn writing_takes_both_predecessors_arguments() {
+pub fn writing_takes_both_predecessors_arguments() {
     let world = World::new();
     let mut client = world.serve();
     client.ok("write_file", json!({ "path": "a/b/c.txt", "content": "one" }));
@@ -112,7 +112,7 @@ fn writing_takes_both_predecessors_arguments() {
 }
 
 #[test]
-fn a_patch_applies_whole_or_not_at_all() {
+pub fn a_patch_applies_whole_or_not_at_all() {
     let world = World::new();
     let mut client = world.serve();
     client.sh(r"echo doomed > gone; echo here > exists; printf '[a]\nx=1\n[b]\nx=1\n' > conf; printf 'one\r\ntwo\r\n' > dos; echo 'echo hi' > run; chmod 750 run");
@@ -124,8 +124,8 @@ fn a_patch_applies_whole_or_not_at_all() {
         ("*** Update File: conf\n@@\n-x=1\n+x=3\n", &["conf", "2"]),
         ("*** Update File: conf\n@@ [c]\n+y=2\n", &["conf", "@@ line is not in the file"]),
         (
-            "*** Delete File: gone\n*** Add File: new/folder/file\n+x\n*** Add File: /proc/nope\n+x\n",
-            &["/proc/nope"],
+            "*** Delete File: gone\n*** Add File: new/folder/file\n+x\n*** Add File: new/folder/file/below\n+x\n",
+            &["new/folder/file"],
         ),
     ] {
         let error =
@@ -142,8 +142,14 @@ fn a_patch_applies_whole_or_not_at_all() {
     );
     let sloppy = "```diff\r\n--- a/dos\r\n+++ b/dos\r\n@@ -7,9 +7,1 @@\r\n one\r\n-two\r\n+three\r\n```\r\n";
     client.ok("apply_patch", json!({ "patch": sloppy }));
-    assert_eq!(fs::read(world.workspace("dos")).unwrap(), b"one\r\nthree\r\n");
+    assert_eq!(client.sh("cat dos"), "one\r\nthree\r\n");
+}
 
+#[test]
+fn a_patch_from_git_gives_git_s_tree() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh(r"printf '[a]\nx=1\n[b]\nx=1\n' > conf; echo here > exists; printf 'one\r\ntwo\r\n' > dos");
     let git = "git -c user.name=a -c user.email=a@b";
     let diff = client.sh(&format!("git init -q; git add .; {git} commit -qm a; git mv conf 'é f'; printf z >> 'é f'; git rm -q exists; echo n > new; chmod +x dos; git add .; git diff --cached"));
     let tree = client.sh("git write-tree; git reset -q --hard");
@@ -152,7 +158,7 @@ fn a_patch_applies_whole_or_not_at_all() {
 }
 
 #[test]
-fn simultaneous_edits_all_land() {
+pub fn simultaneous_edits_all_land() {
     let world = World::new();
     let mut clients = [world.serve(), world.serve()];
     clients[0].sh("for i in $(seq 0 19); do echo \"old $i;\"; done > shared");
@@ -192,8 +198,8 @@ fn links_modes_owners_and_mounts_survive_a_write() {
 }
 
 #[test]
-fn searching_needs_nothing_from_the_image() {
-    let world = World::new().with_settings(&format!("image = {BUSYBOX:?}"));
+pub fn searching_needs_nothing_from_the_image() {
+    let world = World::new().with_image(BUSYBOX);
     let mut client = world.serve_text();
     client.sh("mkdir src build .git; for f in src/a.rs src/b.py .env build/out .git/config; do echo 'use --dry-run' > $f; done; echo build > .gitignore; printf 'dry-run\\0' > binary; seq 100000 > many");
     let mut search = |arguments| client.call("search_files", arguments);

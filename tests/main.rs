@@ -6,6 +6,7 @@ mod harness;
 
 mod authoring;
 mod commands;
+mod embedded;
 mod engine;
 mod files;
 mod foreign;
@@ -16,5 +17,6 @@ mod ports;
 mod projects;
 mod protocol;
 mod scenarios;
+mod shared;
 mod survival;
 mod trail;

@@ -1,17 +1,16 @@
 //! `dsh exec`, `dsh shell`, `dsh cp` and `dsh call`.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex};
 
 use rustix::process::{Pid, Signal, kill_process};
-use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+use rustix::termios::{LocalModes, tcgetattr};
 use serde_json::json;
 
 use crate::assert_has;
+use crate::harness::terminal::{Terminal, resize};
 use crate::harness::{World, eventually, run};
 
 fn noise(size: usize) -> Vec<u8> {
@@ -19,7 +18,7 @@ fn noise(size: usize) -> Vec<u8> {
 }
 
 #[test]
-fn exec_passes_arguments_streams_and_the_exit_code() {
+pub fn exec_passes_arguments_streams_and_the_exit_code() {
     let world = World::new();
     assert_eq!(world.ok(&["exec", "--", "printf", "%s|", "a b", "$HOME", "it's", ""]), "a b|$HOME|it's||");
     let ran = world.run(&["exec", "echo out; echo err >&2; exit 42"]);
@@ -41,15 +40,15 @@ fn exec_passes_arguments_streams_and_the_exit_code() {
         .spawn()
         .unwrap();
     assert_eq!(BufReader::new(live.stdout.take().unwrap()).lines().next().unwrap().unwrap(), "first");
-    kill_process(Pid::from_child(&live), Signal::INT).unwrap();
+    kill_process(Pid::from_child(&live), Signal::TERM).unwrap();
     live.wait().unwrap();
     let mut client = world.serve();
-    eventually("Ctrl-C ends the command", || client.count("sleep 600") == 0);
+    eventually("ending dsh ends the command", || client.ok("list_sessions", json!({}))["tasks"] == json!([]));
     assert_has!(world.ok(&["call", "read_traces", r#"{"search": "exit 42"}"#]), "echo out", "exit_code=42");
 }
 
 #[test]
-fn call_takes_the_path_of_mcp() {
+pub fn call_takes_the_path_of_mcp() {
     let world = World::new();
     assert_eq!(world.ok(&["call", "bash", r#"{"command": "echo hi"}"#]), "hi\n");
     let failed = world.run(&["call", "bash", r#"{"command": "exit 3"}"#, "--json"]);
@@ -65,53 +64,30 @@ fn call_takes_the_path_of_mcp() {
 #[test]
 fn shell_is_a_real_terminal() {
     let world = World::new();
-    let mut terminal =
-        File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
-    unlockpt(&terminal).unwrap();
-    let path = ptsname(&terminal, Vec::new()).unwrap().into_string().unwrap();
-    let side = File::options().read(true).write(true).open(path).unwrap();
-    let resize = |rows, columns| {
-        tcsetwinsize(&side, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).unwrap()
-    };
-    resize(31, 101);
-    let end = || side.try_clone().unwrap();
-    let mut shell = world
-        .command(&["shell"])
-        .env("TERM", "xterm")
-        .stdin(end())
-        .stdout(end())
-        .stderr(end())
-        .spawn()
-        .unwrap();
-
-    let (screen, mut reader) = (Arc::<Mutex<Vec<u8>>>::default(), terminal.try_clone().unwrap());
-    let shown = screen.clone();
-    std::thread::spawn(move || {
-        let mut buffer = [0; 4096];
-        while let Ok(size @ 1..) = reader.read(&mut buffer) {
-            shown.lock().unwrap().extend(&buffer[..size]);
-        }
+    let mut terminal = Terminal::open(world.command(&["shell"]), 31, 101);
+    terminal.wait_for("/workspace");
+    terminal.press("stty size; echo pager=$PAGER.$TERM\r");
+    terminal.wait_for("31 101");
+    terminal.wait_for("pager=.xterm");
+    resize(&terminal.side, 40, 120);
+    kill_process(Pid::from_child(&terminal.process), Signal::WINCH).unwrap();
+    eventually("the new size", || {
+        terminal.press("stty size\r");
+        terminal.text().contains("40 120")
     });
-    let shows = |text: &str| String::from_utf8_lossy(&screen.lock().unwrap()).contains(text);
-    eventually("a prompt", || shows("/workspace"));
-    terminal.write_all(b"stty size; echo pager=$PAGER.$TERM\r").unwrap();
-    eventually("the size", || shows("31 101") && shows("pager=.xterm"));
-    resize(40, 120);
-    kill_process(Pid::from_child(&shell), Signal::WINCH).unwrap();
-    eventually("the new size", || terminal.write_all(b"stty size\r").is_ok() && shows("40 120"));
-    terminal.write_all(b"sh -c 'echo sleep$((1+1)); exec sleep 600'\r").unwrap();
-    eventually("it sleeps", || shows("sleep2"));
-    terminal.write_all(b"\x03").unwrap();
-    eventually("Ctrl-C", || shows("^C"));
-    terminal.write_all(b"exit 7\r").unwrap();
+    terminal.press("sh -c 'echo sleep$((1+1)); exec sleep 600'\r");
+    terminal.wait_for("sleep2");
+    terminal.press("\x03");
+    terminal.wait_for("^C");
+    terminal.press("exit 7\r");
 
-    assert_eq!(shell.wait().unwrap().code(), Some(7));
-    assert!(tcgetattr(&side).unwrap().local_modes.contains(LocalModes::ECHO));
+    assert_eq!(terminal.process.wait().unwrap().code(), Some(7));
+    assert!(tcgetattr(&terminal.side).unwrap().local_modes.contains(LocalModes::ECHO));
     assert_has!(world.ok(&["call", "read_traces", r#"{"search": "stty size"}"#]), "$SHELL", "exit_code=7");
 }
 
 #[test]
-fn cp_carries_folders_and_binaries_both_ways() {
+pub fn cp_carries_folders_and_binaries_both_ways() {
     let world = World::new();
     let data = noise(30 << 20);
     world.write("tree/deep/big file.bin", &data);
@@ -145,4 +121,16 @@ fn cp_carries_folders_and_binaries_both_ways() {
         "\"direction\":\"in\"",
         "\"direction\":\"out\""
     );
+}
+
+#[test]
+pub fn shell_runs_a_script_file() {
+    let world = World::new();
+    world.write("job.sh", "\u{feff}read -r name\r\necho \"hello $name\" > said\r\ncat said; exit 3");
+    for arguments in [&["shell", "--script", "job.sh"][..], &["shell", "default", "job.sh"]] {
+        let ran = run(world.command(arguments).stdin(File::open(world.write("in", "Ada\n")).unwrap()));
+        assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (3, "hello Ada\n", ""));
+    }
+    assert_eq!(run(world.command(&["shell"]).stdin(File::open(world.write("in", "cat said")).unwrap())).ok(), "hello Ada\n");
+    assert_has!(world.fails(&["shell", "--script", "none.sh"]), "none.sh: No such file");
 }

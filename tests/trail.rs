@@ -44,7 +44,7 @@ fn every_capability_call_is_recorded_intent_first() {
 }
 
 #[test]
-fn what_cannot_be_recorded_does_not_happen() {
+pub fn what_cannot_be_recorded_does_not_happen() {
     let world = World::new();
     let mut client = world.serve();
     client.sh("true");
@@ -58,7 +58,7 @@ fn what_cannot_be_recorded_does_not_happen() {
 }
 
 #[test]
-fn a_command_that_outlives_its_server_gets_its_outcome() {
+pub fn a_command_that_outlives_its_server_gets_its_outcome() {
     let world = World::new();
     let mut client = world.serve();
     client.begin(
@@ -75,7 +75,7 @@ fn a_command_that_outlives_its_server_gets_its_outcome() {
 }
 
 #[test]
-fn traces_are_filtered_searched_and_paged() {
+pub fn traces_are_filtered_searched_and_paged() {
     let world = World::new();
     let mut client = world.serve();
     client.ok("write_trace", json!({ "type": "user", "text": "Wants a \"CAFÉ\" 100% done" }));

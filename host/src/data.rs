@@ -91,6 +91,11 @@ impl DataDir {
         self.root().join("workspaces")
     }
 
+    /// The databases that hold virtual projects' files.
+    pub fn stores(&self) -> PathBuf {
+        self.root().join("stores")
+    }
+
     pub fn plugins(&self) -> PathBuf {
         self.root().join("plugins")
     }

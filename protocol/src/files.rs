@@ -129,6 +129,19 @@ pub struct Change {
     pub mode: Option<u32>,
 }
 
+impl Change {
+    /// Fails unless a file of this version, or none, is what it expects.
+    pub fn check(&self, version: Option<&str>) -> Result<(), Fault> {
+        let problem = match (&self.expect, version) {
+            (Expect::Absent, Some(_)) => "already exists",
+            (Expect::Version(_), None) => "was deleted meanwhile",
+            (Expect::Version(expected), Some(version)) if expected != version => "was changed meanwhile",
+            _ => return Ok(()),
+        };
+        Err(Fault::conflict(format!("{} {problem}.", self.path)))
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Commit {
     pub changes: Vec<Change>,

@@ -3,7 +3,10 @@
 mod client;
 pub mod engine;
 pub mod fixtures;
+pub mod s3;
+pub mod terminal;
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -25,15 +28,31 @@ pub const BUSYBOX: &str = "dsh-test-busybox";
 pub const SOCKET: &str = "/var/run/docker.sock";
 
 /// Generous, since it only ever ends a test that has failed.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The compiled built-in components, in the cache that all worlds share.
 static BUILT_IN: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// What a world's default project runs on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Backend {
+    Docker,
+    /// Virtual, with its files in SQLite.
+    Sqlite,
+    /// Virtual, with a host folder where Docker's would be.
+    Folder,
+}
+
+thread_local! {
+    /// For [`World::new`], so that the shared suite can run a test on another backend.
+    pub static BACKEND: Cell<Backend> = const { Cell::new(Backend::Docker) };
+}
 
 /// Removes the containers, volumes and keepers that were made for it when it is dropped.
 pub struct World {
     pub folder: TempDir,
     pub variables: Vec<(&'static str, String)>,
+    pub backend: Backend,
     program: PathBuf,
     user: Option<(u32, u32)>,
 }
@@ -46,19 +65,30 @@ pub struct Ran {
 
 impl World {
     pub fn new() -> Self {
+        Self::on(BACKEND.get())
+    }
+
+    pub fn on(backend: Backend) -> Self {
         let folder = tempfile::Builder::new().prefix("dsh-test-").tempdir().unwrap();
         let cache = format!("{}/compiled", env!("CARGO_TARGET_TMPDIR"));
         let variables = vec![
             ("DSH_DATA_DIR", format!("{}/data", folder.path().display())),
             ("DSH_CACHE_DIR", cache.clone()),
         ];
-        let world = Self { folder, variables, program: env!("CARGO_BIN_EXE_dsh").into(), user: None };
+        let mut world = Self { folder, variables, backend, program: env!("CARGO_BIN_EXE_dsh").into(), user: None };
         // Once for all tests, so that no server starts a compiler that would outlive its test.
         BUILT_IN.get_or_init(|| {
             let _ = fs::remove_dir_all(&cache);
             world.ok(&["compile", "--built-in"]);
             fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()).collect()
         });
+        if backend != Backend::Docker {
+            world.variables.push(("DSH_BACKEND", "virtual".to_owned()));
+            world.variables.push(("DOCKER_HOST", "unix:///nonexistent".to_owned()));
+        }
+        if backend == Backend::Folder {
+            world.ok(&["create", "default", "--workspace", "data/workspaces/default"]);
+        }
         world
     }
 
@@ -110,9 +140,18 @@ impl World {
 
     /// Makes the default project with these settings.
     pub fn with_settings(self, toml: &str) -> Self {
-        self.ok(&["create", "default"]);
-        self.set("default", toml);
+        if self.backend == Backend::Folder {
+            self.set("default", &format!("workspace = {:?}\n{toml}", self.workspace("")));
+        } else {
+            self.ok(&["create", "default"]);
+            self.set("default", toml);
+        }
         self
+    }
+
+    /// Makes the default project from this image, where there are images.
+    pub fn with_image(self, image: &str) -> Self {
+        if self.backend == Backend::Docker { self.with_settings(&format!("image = {image:?}")) } else { self }
     }
 
     pub fn set(&self, project: &str, toml: &str) {

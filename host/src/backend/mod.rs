@@ -2,14 +2,15 @@
 //! sandbox protocol, and the same everywhere.
 
 pub mod docker;
+mod embedded;
 
 use async_trait::async_trait;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::Result;
-use crate::project::Project;
-use crate::settings::BackendKind;
+use crate::project::{Blueprint, Project};
+use crate::settings::{BackendKind, Config};
+use crate::{Fault, Result};
 
 /// Told what slow work is doing, a line at a time.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
@@ -65,13 +66,25 @@ pub trait Backend: Send + Sync {
 pub async fn open(project: &Project) -> Result<Box<dyn Backend>> {
     match project.record.backend {
         BackendKind::Docker => Ok(Box::new(docker::Sandbox::open(project).await?)),
+        BackendKind::Virtual => Ok(Box::new(embedded::Embedded(project.clone()))),
     }
 }
 
-/// Fails, saying why, unless projects of this kind could run.
-pub async fn probe(kind: BackendKind) -> Result<()> {
-    match kind {
-        BackendKind::Docker => docker::Engine::connect().await.map(drop),
+/// What agents are told of a virtual project.
+pub const VIRTUAL_BRIEF: &str = "It runs in dsh's embedded shell: bash, the usual file and text commands, jq and a subset of Python, but no real programs, network or ports.";
+
+/// For a new project: the operator's choice, or else Docker if there is an engine, even one that is asleep.
+pub fn choose(config: &Config) -> Result<BackendKind> {
+    let by_machine = || if docker::is_installed() { BackendKind::Docker } else { BackendKind::Virtual };
+    Ok(config.backend()?.unwrap_or_else(by_machine))
+}
+
+/// Fails, saying why, unless such a project could run.
+pub async fn probe(blueprint: &Blueprint) -> Result<()> {
+    match blueprint.layout.as_ref().map(|layout| &layout.storage) {
+        None => docker::Engine::connect().await.map(drop),
+        Some(dsh_virtual::Storage::S3(bucket)) => bucket.probe().await.map_err(|error| Fault::io(bucket, &error)),
+        Some(_) => Ok(()),
     }
 }
 
@@ -95,7 +108,7 @@ impl Summary {
     /// Trouble becomes a warning, so that one project cannot spoil a list.
     pub async fn of(name: &str, project: Result<Project>) -> Self {
         let inspect = async { open(project.as_ref().map_err(Clone::clone)?).await?.inspect().await };
-        let unknown = |fault: crate::Fault| Inspection {
+        let unknown = |fault: Fault| Inspection {
             state: State::Unknown,
             id: None,
             warnings: vec![fault.message],
@@ -108,7 +121,10 @@ impl Summary {
             name: name.to_owned(),
             description: about(|project| project.settings.description.clone()),
             backend: about(|project| project.record.backend.into()),
-            image: about(|project| docker::image_of(project).to_owned()),
+            image: about(|project| match project.storage() {
+                Some(_) => String::new(),
+                None => docker::image_of(project).to_owned(),
+            }),
             state,
             container_id: id,
             working_directory: about(|project| project.settings.working_directory().to_owned()),

@@ -27,7 +27,8 @@ impl Host for Scope {
                 in_container,
                 runtime,
                 orchestrator: orchestrator.then(|| "kubernetes".to_owned()),
-                persistent: !in_container || (lasts(project.data.root()) && lasts(&project.workspace())),
+                persistent: project.storage() != Some(&dsh_virtual::Storage::Memory)
+                    && (!in_container || (lasts(project.data.root()) && project.workspace().is_none_or(|folder| lasts(&folder)))),
             })
         };
         self.query(Environment, entry("environment.describe", "", json!({})), describe).await

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use dsh_protocol::files::{Pack, Unpack, Unpacked};
-use dsh_protocol::process::{Chunk, Output, Run, Start, Task, WindowSize};
+use dsh_protocol::process::{Chunk, DestroySession, Output, Run, Start, Task};
 use dsh_protocol::{archive, message};
 use serde_json::json;
 use tokio::io::{ReadHalf, WriteHalf};
@@ -28,15 +28,16 @@ struct Metered<S, F>(S, F);
 
 impl Scope {
     /// Returns the task, and the stream for its `Input` messages.
-    pub async fn attach(
-        &self,
-        script: String,
-        terminal: Option<WindowSize>,
-    ) -> Result<(Attached, WriteHalf<Stream>)> {
-        let start = self.start_task(Start { script, terminal, ..Start::default() }, |start| Run { start });
+    pub async fn attach(&self, start: Start) -> Result<(Attached, WriteHalf<Stream>)> {
+        let start = self.start_task(start, |start| Run { start });
         let (_, stream) = self.admitted(&Process, "process.start", 0, start).await?;
         let (from_task, to_task) = tokio::io::split(stream);
         Ok((Attached { scope: self.clone(), from_task }, to_task))
+    }
+
+    pub async fn end_session(&self, id: &str) -> Result<()> {
+        let destroy = async { self.keeper()?.call(DestroySession { id: id.to_owned() }).await };
+        self.effect(Process, entry("process.destroy_session", id, json!({})), destroy, done).await
     }
 
     /// Returns the bytes copied.

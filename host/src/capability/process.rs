@@ -102,8 +102,7 @@ impl Host for Scope {
     }
 
     async fn destroy_session(&mut self, _: Handle, id: String) -> Outcome<()> {
-        let destroy = async { self.keeper()?.call(wire::DestroySession { id: id.clone() }).await };
-        Ok(self.effect(Process, entry("process.destroy_session", &id, json!({})), destroy, done).await?)
+        Ok(self.end_session(&id).await?)
     }
 }
 

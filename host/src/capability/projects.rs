@@ -23,7 +23,8 @@ impl Host for Scope {
     }
 
     async fn create(&mut self, _: Handle, name: String) -> Outcome<Summary> {
-        let project = self.create_project(&name, &Blueprint::from_defaults(&self.call.config, None)?).await?;
+        let config = &self.call.config;
+        let project = self.create_project(&name, &Blueprint::new(config, backend::choose(config)?)).await?;
         Ok(backend::Summary::of(&name, Ok(project)).await.into())
     }
 
@@ -49,7 +50,7 @@ impl Scope {
                 Some(pinned) => Err(Fault::denied(format!("This server is held to the project `{pinned}`."))),
                 None => {
                     let name = name.parse()?;
-                    backend::probe(blueprint.backend).await?;
+                    backend::probe(blueprint).await?;
                     Project::create(&self.call.data, &name, blueprint)
                 }
             }

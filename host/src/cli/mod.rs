@@ -2,8 +2,10 @@
 
 mod console;
 mod copy;
+mod create;
 mod plugin;
 mod projects;
+mod prompt;
 mod terminal;
 mod tools;
 
@@ -46,12 +48,12 @@ enum Command {
     Tools(tools::List),
     /// Run a command in a sandbox, with live output and its exit code
     Exec(terminal::Exec),
-    /// Open a terminal in a sandbox
-    Shell { project: Option<ProjectName> },
+    /// Open a shell in a sandbox, or run a script file there
+    Shell(terminal::Shell),
     /// Copy a file or folder into or out of a sandbox
     Cp(copy::Copy),
     /// Make a project
-    Create(projects::Create),
+    Create(create::Create),
     /// Start a project's sandbox
     Start { project: ProjectName },
     /// Stop a project's sandbox; its files and sessions stay
@@ -74,6 +76,8 @@ enum Command {
     #[command(hide = true)]
     Keeper { project: ProjectName },
     #[command(hide = true)]
+    Worker,
+    #[command(hide = true)]
     Compile {
         #[arg(long)]
         built_in: bool,
@@ -94,6 +98,10 @@ pub fn main() -> ExitCode {
 }
 
 fn start(command: Command) -> Result<ExitCode> {
+    // It has no environment, and no business with the data folder.
+    if let Command::Worker = command {
+        return dsh_virtual::worker::main().map(|()| ExitCode::SUCCESS).about("The worker");
+    }
     let data = DataDir::open()?;
     // One thread spares every message a hand-over. A plugin that computes yields every few milliseconds.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().about("dsh")?;
@@ -108,7 +116,7 @@ async fn run(data: DataDir, command: Command) -> Result<ExitCode> {
     match command {
         Command::Call(call) => return call.run(&operator.0).await,
         Command::Exec(exec) => return exec.run(&operator).await,
-        Command::Shell { project } => return terminal::shell(&operator, &project.unwrap_or_default()).await,
+        Command::Shell(shell) => return shell.run(&operator).await,
         Command::Serve { project, replies } => mcp::serve_stdio(Host::new(data, project), replies).await,
         Command::Tools(list) => list.run(data),
         Command::Cp(copy) => copy.run(&operator).await,
@@ -122,6 +130,7 @@ async fn run(data: DataDir, command: Command) -> Result<ExitCode> {
         Command::Audit(audit) => audit.run(&data),
         Command::Plugin(command) => command.run(&operator).await,
         Command::Keeper { project } => keeper::run(&data, &project).await,
+        Command::Worker => Ok(()),
         Command::Compile { built_in } => runtime::cache::compile_here(&data, built_in),
     }
     .map(|()| ExitCode::SUCCESS)

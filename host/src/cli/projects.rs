@@ -1,34 +1,17 @@
 //! The commands for the life cycle of projects and images.
 
-use std::path::PathBuf;
-
+use dsh_virtual::Storage;
 use serde_json::json;
 
 use super::Operator;
 use super::console::{self, Spinner, confirm, say};
-use crate::Result;
 use crate::backend::docker::{DEFAULT_IMAGE, Engine, Recipe};
 use crate::backend::{self, Summary};
 use crate::data::DataDir;
 use crate::database::Database;
-use crate::project::{Blueprint, Project, ProjectName};
-use crate::settings::BackendKind;
+use crate::project::{Project, ProjectName};
 use crate::stored::About;
-
-#[derive(clap::Args)]
-pub struct Create {
-    project: ProjectName,
-    #[arg(long)]
-    backend: Option<BackendKind>,
-    /// Any Linux image [default: dsh's development image]
-    #[arg(long)]
-    image: Option<String>,
-    /// The host folder to mount at /workspace [default: one in the data folder]
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
-    #[arg(long)]
-    description: Option<String>,
-}
+use crate::{Fault, Result};
 
 #[derive(clap::Args)]
 pub struct Rebuild {
@@ -75,28 +58,10 @@ pub enum Audit {
     Verify { project: Option<ProjectName> },
 }
 
-impl Create {
-    pub async fn run(self, operator: &Operator) -> Result<()> {
-        let Self { project, backend, image, workspace, description } = self;
-        let scope = operator.scope(None)?;
-        let defaults = Blueprint::from_defaults(&scope.call.config, backend)?;
-        let blueprint = Blueprint { image: image.or(defaults.image), workspace, description, ..defaults };
-        let project = scope.create_project(project.as_str(), &blueprint).await?;
-        let (workspace, settings) = (project.workspace(), project.settings_path());
-        say(format_args!(
-            "Created {}.\nWorkspace: {}\nSettings:  {}",
-            project.name,
-            workspace.display(),
-            settings.display()
-        ));
-        Ok(())
-    }
-}
-
 pub async fn start(operator: &Operator, name: &ProjectName) -> Result<()> {
     let summary = operator.enter(name).await?.start_project().await?;
     summary.warnings.iter().for_each(|warning| console::tell(format_args!("warning: {warning}")));
-    say(format_args!("Started {name} ({}).", summary.container_id.unwrap_or_default()));
+    say(format_args!("Started {name} ({}).", summary.container_id.unwrap_or(summary.backend)));
     Ok(())
 }
 
@@ -109,6 +74,9 @@ pub async fn stop(operator: &Operator, name: &ProjectName) -> Result<()> {
 impl Rebuild {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         let (name, project) = (&self.project, Project::open(operator.data(), &self.project)?);
+        if project.storage().is_some() {
+            return Err(Fault::unsupported(format!("{name} is virtual, so it has no container. `dsh stop {name}` applies its settings.")));
+        }
         confirm(
             format_args!(
                 "Rebuild {name}? Its tasks end, and all but its workspace, home folder and mounts is lost."
@@ -129,19 +97,25 @@ impl Remove {
         let (data, name) = (operator.data(), &self.project);
         // Only the settings know where the workspace is, so deleting it needs them to be sound.
         let (project, workspace) = match Project::open(data, name) {
-            Ok(project) => (project.clone(), Some(project.workspace())),
+            Ok(project) => (project.clone(), project.files_folder()),
             Err(fault) if self.delete_workspace => return Err(fault),
             Err(_) => (Project::open_without_settings(data, name)?, None),
         };
-        let place =
-            workspace.as_ref().map(|workspace| format!(" {}", workspace.display())).unwrap_or_default();
-        let fate = if self.delete_workspace { "is deleted too" } else { "is kept" };
+        let place = workspace.as_ref().map(|workspace| format!(" {}", workspace.display())).unwrap_or_default();
+        let (place, fate) = match (project.storage(), self.delete_workspace) {
+            (Some(Storage::S3(bucket)), true) => {
+                return Err(Fault::unsupported(format!("dsh does not empty a bucket. Leave out --delete-workspace, and clear {bucket} yourself.")));
+            }
+            (Some(Storage::S3(bucket)), false) => (format!(" {bucket}"), "is kept"),
+            (Some(Storage::Memory), _) | (_, true) => (place, "is deleted too"),
+            (_, false) => (place, "is kept"),
+        };
         if self.delete_workspace {
             project.binds()?;
         }
         confirm(
             format_args!(
-                "Remove {name} with its container, home folder, tools and trail? The workspace{place} {fate}."
+                "Remove {name} with its sandbox, home folder, tools and trail? The workspace{place} {fate}."
             ),
             self.yes,
         )?;
@@ -200,7 +174,7 @@ impl Status {
             vec![
                 each.name.clone(),
                 format!("{:?}", each.state).to_lowercase(),
-                each.image.clone(),
+                if each.image.is_empty() { format!("({})", each.backend) } else { each.image.clone() },
                 each.description.clone(),
             ]
         };
@@ -240,7 +214,7 @@ impl Audit {
         let report = |name: &str, database: Result<Database>| {
             let (entries, hash) = database?
                 .verify()
-                .map_err(|fault| crate::Fault { message: format!("{name}: {fault}"), ..fault })?;
+                .map_err(|fault| Fault { message: format!("{name}: {fault}"), ..fault })?;
             say(format_args!("{name}: {entries} entries, intact; last hash {hash}"));
             Ok(())
         };

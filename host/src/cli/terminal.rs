@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use dsh_protocol::message;
-use dsh_protocol::process::{Channel, Chunk, Input, Task, WindowSize};
+use dsh_protocol::process::{Channel, Chunk, Input, Start, Task, WindowSize};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
@@ -37,31 +38,53 @@ impl Exec {
             words => words.iter().map(|word| text::shell_word(word)).collect::<Vec<_>>().join(" "),
         };
         let scope = operator.enter(&self.project.unwrap_or_default()).await?;
-        conclude(join(&scope, script, None, !io::stdin().is_terminal()).await)
+        conclude(join(&scope, Start { script, ..Start::default() }, !io::stdin().is_terminal()).await)
     }
 }
 
-pub async fn shell(operator: &Operator, project: &ProjectName) -> Result<ExitCode> {
-    let scope = operator.enter(project).await?;
-    if !io::stdin().is_terminal() {
-        return conclude(join(&scope, r#"exec "$SHELL""#.to_owned(), None, true).await);
+#[derive(clap::Args)]
+pub struct Shell {
+    project: Option<ProjectName>,
+    /// Run this file from the host, in place of a prompt
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// The same as --script
+    #[arg(conflicts_with = "script")]
+    file: Option<PathBuf>,
+}
+
+impl Shell {
+    pub async fn run(self, operator: &Operator) -> Result<ExitCode> {
+        let script = self.script.or(self.file).map(|path| read_script(&path)).transpose()?;
+        let scope = operator.enter(&self.project.unwrap_or_default()).await?;
+        let (is_virtual, at_terminal) = (scope.project()?.storage().is_some(), io::stdin().is_terminal());
+        let start = |script: &str| Start { script: script.to_owned(), ..Start::default() };
+        let ended = match script {
+            Some(script) => join(&scope, start(&script), !at_terminal).await,
+            None if is_virtual && at_terminal => return super::prompt::converse(&scope).await,
+            None if is_virtual => join(&scope, start(&io::read_to_string(io::stdin()).about("Standard input")?), false).await,
+            None if !at_terminal => join(&scope, start(r#"exec "$SHELL""#), true).await,
+            None => {
+                let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
+                let script = format!(r#"TERM={} exec "$SHELL" -i"#, text::shell_word(&term));
+                let _raw_mode = RawMode::enter().about("The terminal")?;
+                join(&scope, Start { terminal: Some(window_size()), ..start(&script) }, true).await
+            }
+        };
+        conclude(ended)
     }
-    let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
-    let script = format!(r#"TERM={} exec "$SHELL" -i"#, text::shell_word(&term));
-    let raw_mode = RawMode::enter().about("The terminal")?;
-    let ended = join(&scope, script, Some(window_size()), true).await;
-    drop(raw_mode);
-    conclude(ended)
+}
+
+/// As any editor saved it.
+fn read_script(path: &Path) -> Result<String> {
+    let not_text = || Fault::invalid(format!("{} is not UTF-8 text.", path.display()));
+    let script = text::decode_file(&std::fs::read(path).about(path)?).ok_or_else(not_text)?;
+    Ok(if script.lines().count() <= script.matches("\r\n").count() + 1 { script.replace("\r\n", "\n") } else { script })
 }
 
 /// Returns the task once it has ended, or nothing if whoever read our output left first.
-async fn join(
-    scope: &Scope,
-    script: String,
-    terminal: Option<WindowSize>,
-    with_input: bool,
-) -> Result<Option<Task>> {
-    let (task, mut to_task) = scope.attach(script, terminal).await?;
+pub async fn join(scope: &Scope, start: Start, with_input: bool) -> Result<Option<Task>> {
+    let (task, mut to_task) = scope.attach(start).await?;
     let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
     let reader_left = Cell::new(false);
     let print = async |chunk: Chunk| {
@@ -103,7 +126,7 @@ async fn feed(to_task: &mut (impl AsyncWrite + Unpin), mut open: bool) -> io::Re
     }
 }
 
-fn conclude(ended: Result<Option<Task>>) -> Result<ExitCode> {
+pub fn conclude(ended: Result<Option<Task>>) -> Result<ExitCode> {
     let Some(task) = ended? else { return Ok(EXIT_BROKEN_PIPE.into()) };
     task.note.iter().for_each(|note| console::tell(format_args!("dsh: {note}")));
     Ok(task.exit_code.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))

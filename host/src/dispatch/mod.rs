@@ -21,7 +21,7 @@ use crate::plugin::arguments::{self, PROJECT};
 use crate::plugin::{Capability, Language, Manifest, Plugin, Tool};
 use crate::project::{Blueprint, LOCAL_USER, Project, ProjectName};
 use crate::runtime::Runtime;
-use crate::settings::Config;
+use crate::settings::{BackendKind, Config};
 use crate::{Fault, FaultKind, Result, backend, lock, text};
 pub use answer::Answer;
 pub use catalog::Catalog;
@@ -158,6 +158,14 @@ impl Host {
         self.open_project(name, true).await
     }
 
+    /// Whether the default project is virtual, or would be made so.
+    pub fn is_virtual(&self) -> bool {
+        match Project::open_without_settings(&self.data, &self.pinned.clone().unwrap_or_default()) {
+            Ok(project) => project.storage().is_some(),
+            Err(_) => Config::load(&self.data).and_then(|config| backend::choose(&config)) == Ok(BackendKind::Virtual),
+        }
+    }
+
     /// Makes the project that the server is held to, if it is missing.
     pub async fn make_pinned(&self) -> Result<()> {
         match &self.pinned {
@@ -169,9 +177,10 @@ impl Host {
     /// With `needs_sandbox`, no project is made unless its sandbox could run.
     async fn open_project(&self, name: &ProjectName, needs_sandbox: bool) -> Result<Project> {
         if self.may_make(name) && !Project::exists(&self.data, name) {
-            let blueprint = Blueprint::from_defaults(&Config::load(&self.data)?, None)?;
+            let config = Config::load(&self.data)?;
+            let blueprint = Blueprint::new(&config, backend::choose(&config)?);
             if needs_sandbox {
-                backend::probe(blueprint.backend).await?;
+                backend::probe(&blueprint).await?;
             }
             let author = Author { user: LOCAL_USER.to_owned(), ..Author::default() };
             let entry = Entry { action: "projects.create", subject: name.as_str(), details: json!({}) };
@@ -181,6 +190,11 @@ impl Host {
                 json!({ "error": made.as_ref().err().map(|fault| &fault.message) }),
                 made.is_err(),
             )?;
+            if let Some(project) = made.as_ref().ok().filter(|project| project.storage().is_some()) {
+                let why = if config.backend()?.is_none() { ", since there is no Docker here" } else { "" };
+                let notice = format!("The project `{name}` was created as virtual{why}. {}", backend::VIRTUAL_BRIEF);
+                self.database(Some(project))?.post_notice("backend", &notice)?;
+            }
             // On a conflict, another server got there first.
             if !made.as_ref().is_err_and(|fault| fault.kind == FaultKind::Conflict) {
                 return made;

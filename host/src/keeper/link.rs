@@ -142,7 +142,7 @@ impl Link {
             let _ = tokio::time::timeout(Duration::from_secs(1), phase.changed()).await;
             let fetching = lock(&self.fetching).clone();
             if started.elapsed() > if fetching.is_some() { FETCH_PATIENCE } else { START_PATIENCE } {
-                let doing = fetching.unwrap_or_else(|| "Starting the container".to_owned());
+                let doing = fetching.unwrap_or_else(|| "Starting the sandbox".to_owned());
                 let advice = "The sandbox is not ready, so nothing ran. This goes on by itself; try again in a minute.";
                 return Err(Fault::preparing(format!("{doing}\n{advice}")));
             }

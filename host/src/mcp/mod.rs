@@ -24,7 +24,7 @@ use crate::{Fault, Result, lock, plugin, runtime};
 
 use transport::{Cancellations, Watched};
 
-const INSTRUCTIONS: &str = "dsh gives you a persistent Linux sandbox. Files in /workspace and ~ outlast this conversation, as do \
+const INSTRUCTIONS: &str = "dsh gives you a persistent Linux sandbox. Files in the working directory and ~ outlast this conversation, as do \
 background tasks, sessions and notes. Leave out project_name to use the default project. To resume earlier work, start with \
 read_traces; before you finish, save a summary with write_trace. Lines in [brackets] at the end of a reply are from dsh.";
 
@@ -103,7 +103,10 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("dsh", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+            .with_instructions(match self.host.is_virtual() {
+                true => format!("{INSTRUCTIONS} The default project is virtual, with no Docker. {}", crate::backend::VIRTUAL_BRIEF),
+                false => INSTRUCTIONS.to_owned(),
+            })
     }
 
     async fn list_tools(

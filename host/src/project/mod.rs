@@ -1,19 +1,22 @@
 //! Projects as the data folder holds them: `projects/NAME/`.
 
+mod blueprint;
 mod mounts;
 mod name;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use dsh_protocol::HOME_DIR;
+use dsh_protocol::WORKSPACE_DIR;
+use dsh_virtual::{Seed, Storage};
 use serde::{Deserialize, Serialize};
 
 use crate::data::{DataDir, make_private};
 use crate::database::Database;
-use crate::settings::{BackendKind, Config, Settings};
+use crate::settings::{BackendKind, Settings};
 use crate::stored::{self, About, Stored};
 use crate::{Fault, Result, now_ms, text};
+pub use blueprint::Blueprint;
 pub use mounts::Bind;
 pub use name::ProjectName;
 
@@ -39,25 +42,26 @@ pub struct Record {
     pub owner: String,
     pub backend: BackendKind,
     pub created_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
 }
 
 impl Stored for Record {
     const VERSION: u32 = 1;
 }
 
-/// The choices for a new project.
-pub struct Blueprint {
-    pub backend: BackendKind,
-    pub image: Option<String>,
-    pub description: Option<String>,
-    pub workspace: Option<PathBuf>,
+/// What is fixed about a virtual project's files.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Layout {
+    pub storage: Storage,
+    /// Where the workspace is in the sandbox.
+    pub workspace: String,
+    pub seeds: Vec<Seed>,
 }
 
-impl Blueprint {
-    /// What the operator's settings say, unless the backend is given.
-    pub fn from_defaults(config: &Config, backend: Option<BackendKind>) -> Result<Self> {
-        let backend = backend.map_or_else(|| config.backend(), Ok)?;
-        Ok(Self { backend, image: config.image.clone(), description: None, workspace: None })
+impl Default for Layout {
+    fn default() -> Self {
+        Self { storage: Storage::default(), workspace: WORKSPACE_DIR.to_owned(), seeds: Vec::new() }
     }
 }
 
@@ -82,7 +86,7 @@ impl Project {
 
     pub fn open(data: &DataDir, name: &ProjectName) -> Result<Self> {
         let project = Self::open_without_settings(data, name)?;
-        Ok(Self { settings: Settings::load(&project.settings_path())?, ..project })
+        Ok(Self { settings: Settings::load(&project.settings_path(), project.record.backend)?, ..project })
     }
 
     /// With the default settings, for stopping or removing a project whose own may be broken.
@@ -102,19 +106,13 @@ impl Project {
         if Self::exists(data, name) {
             return Err(taken());
         }
-        let workspace =
-            blueprint.workspace.as_deref().map(|path| std::path::absolute(path).about(path)).transpose()?;
-        let not_text = || Fault::invalid("The workspace's path is not valid UTF-8.");
-        let settings = Settings::template(&[
-            ("description", blueprint.description.as_deref()),
-            ("image", blueprint.image.as_deref()),
-            ("workspace", workspace.as_deref().map(|path| path.to_str().ok_or_else(not_text)).transpose()?),
-        ]);
+        let settings = blueprint.settings()?;
         let record = Record {
             id: stored::new_id()?,
             owner: LOCAL_USER.to_owned(),
             backend: blueprint.backend,
             created_ms: now_ms(),
+            layout: blueprint.layout.clone(),
         };
 
         make_private(&data.projects())?;
@@ -122,7 +120,7 @@ impl Project {
             tempfile::Builder::new().prefix(".new-").tempdir_in(data.projects()).about(data.projects())?;
         stored::replace(&staged.path().join(SETTINGS_FILE), settings.as_bytes())?;
         record.save(&staged.path().join(RECORD_FILE))?;
-        let settings = Settings::load(&staged.path().join(SETTINGS_FILE))?;
+        let settings = Settings::load(&staged.path().join(SETTINGS_FILE), record.backend)?;
         let project = Self { data: data.clone(), name: name.clone(), record, settings };
         project.binds()?;
         match fs::rename(staged.path(), project.folder()) {
@@ -152,10 +150,25 @@ impl Project {
         Database::open(&self.folder().join("project.db"))
     }
 
-    /// The host folder that is mounted as the workspace.
-    pub fn workspace(&self) -> PathBuf {
-        let default = || self.data.workspaces().join(self.name.as_str());
-        self.settings.workspace.as_deref().map_or_else(default, mounts::expand_home)
+    /// The host folder that is mounted as the workspace, if one is.
+    pub fn workspace(&self) -> Option<PathBuf> {
+        let default = || self.record.layout.is_none().then(|| self.data.workspaces().join(self.name.as_str()));
+        self.settings.workspace.as_deref().map(mounts::expand_home).or_else(default)
+    }
+
+    /// Where the workspace is in the sandbox.
+    pub fn workspace_path(&self) -> &str {
+        self.record.layout.as_ref().map_or(WORKSPACE_DIR, |layout| &layout.workspace)
+    }
+
+    /// The host folder that holds the workspace's files, as they are or in a database. It outlives the project.
+    pub fn files_folder(&self) -> Option<PathBuf> {
+        let in_database = self.storage() == Some(&Storage::Sqlite);
+        self.workspace().or_else(|| in_database.then(|| self.data.stores().join(self.name.as_str())))
+    }
+
+    pub fn storage(&self) -> Option<&Storage> {
+        self.record.layout.as_ref().map(|layout| &layout.storage)
     }
 
     /// Makes a path in the sandbox absolute.
@@ -164,7 +177,7 @@ impl Project {
             return Err(Fault::invalid("A path cannot contain a NUL character."));
         }
         Ok(match path.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{HOME_DIR}{rest}"),
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", self.settings.home()),
             _ if path.is_empty() || path == "." => self.settings.working_directory().to_owned(),
             _ => Path::new(self.settings.working_directory())
                 .join(path.strip_prefix("./").map_or(path, |rest| rest.trim_start_matches('/')))

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use dsh_protocol::WORKSPACE_DIR;
 use serde::Serialize;
 
 use super::Project;
@@ -27,14 +26,14 @@ pub fn expand_home(path: &Path) -> PathBuf {
 impl Project {
     /// The workspace and the mounts, as the settings name them.
     pub fn wanted_binds(&self) -> Vec<Bind> {
-        let workspace = Bind { source: self.workspace(), target: WORKSPACE_DIR.to_owned(), read_only: false };
+        let workspace = self.workspace().map(|source| Bind { source, target: self.workspace_path().to_owned(), read_only: false });
         let mounts = self.settings.mounts.iter();
         let mounts = mounts.map(|mount| Bind {
             source: expand_home(&mount.host),
             target: mount.container.clone(),
             read_only: mount.readonly,
         });
-        std::iter::once(workspace).chain(mounts).collect()
+        workspace.into_iter().chain(mounts).collect()
     }
 
     /// The same, checked and with symlinks resolved. A missing workspace is made.
@@ -46,7 +45,10 @@ impl Project {
         let (root, workspaces) = (self.data.root(), self.data.workspaces());
         let mut binds = Vec::new();
         for bind in &wanted {
-            let is_workspace = binds.is_empty();
+            let is_workspace = bind.target == self.workspace_path();
+            if is_workspace && let Some(storage) = self.storage().filter(|storage| **storage != dsh_virtual::Storage::Sqlite) {
+                return Err(refuse(bind, &format!("this project's workspace is kept in {storage}")));
+            }
             if !bind.source.is_absolute() {
                 return Err(refuse(bind, "the host path must be absolute or start with ~"));
             }

@@ -39,11 +39,11 @@ pub struct Config {
     pub plugins: PluginLimits,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum BackendKind {
-    #[default]
     Docker,
+    Virtual,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -80,11 +80,11 @@ impl Config {
         super::load(&data.config())
     }
 
-    /// For new projects.
-    pub fn backend(&self) -> Result<BackendKind> {
+    /// For new projects, if the operator has chosen one.
+    pub fn backend(&self) -> Result<Option<BackendKind>> {
         match std::env::var("DSH_BACKEND").ok().filter(|name| !name.is_empty()) {
-            Some(name) => name.parse().map_err(|why| Fault::invalid(format!("DSH_BACKEND: {why}."))),
-            None => Ok(self.backend.unwrap_or_default()),
+            Some(name) => name.parse().map(Some).map_err(|why| Fault::invalid(format!("DSH_BACKEND: {why}."))),
+            None => Ok(self.backend),
         }
     }
 
@@ -163,7 +163,8 @@ impl FromStr for BackendKind {
     fn from_str(name: &str) -> Result<Self, String> {
         match name {
             "docker" => Ok(Self::Docker),
-            _ => Err(format!("this dsh has no backend {name:?}; it has: docker")),
+            "virtual" => Ok(Self::Virtual),
+            _ => Err(format!("this dsh has no backend {name:?}; it has: docker, virtual")),
         }
     }
 }
@@ -180,6 +181,7 @@ impl From<BackendKind> for String {
     fn from(kind: BackendKind) -> Self {
         match kind {
             BackendKind::Docker => "docker".to_owned(),
+            BackendKind::Virtual => "virtual".to_owned(),
         }
     }
 }

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use dsh_protocol::process::Launch;
-use dsh_protocol::{STATE_DIR, WORKSPACE_DIR};
+use dsh_protocol::{HOME_DIR, STATE_DIR, WORKSPACE_DIR};
+use dsh_virtual::Limits;
 use serde::{Deserialize, Serialize};
 
+use super::BackendKind;
 use crate::{Fault, Result};
 
-const TEMPLATE: &str = include_str!("project.toml");
+const DOCKER_TEMPLATE: &str = include_str!("docker.toml");
+const VIRTUAL_TEMPLATE: &str = include_str!("virtual.toml");
 
 /// Below these the helper and a shell do not fit.
 const MIN_MEMORY: ByteSize = ByteSize::mib(32);
@@ -32,6 +35,7 @@ pub struct Settings {
     shell: Option<String>,
     max_execution_time: Option<NonZeroU64>,
     pub resources: Resources,
+    pub limits: Option<Limits>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -50,7 +54,7 @@ pub struct FixedPort {
     pub container: NonZeroU16,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Resources {
     pub memory: ByteSize,
@@ -66,24 +70,33 @@ pub struct Resources {
 struct Scalar(String);
 
 impl Settings {
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: &Path, backend: BackendKind) -> Result<Self> {
         let settings: Self = super::load(path)?;
-        match settings.problem() {
+        match settings.problem().or_else(|| settings.foreign(backend)) {
             Some(problem) => Err(Fault::invalid(format!("{}: {problem}.", path.display()))),
             None => Ok(settings),
         }
     }
 
     /// The file for a new project: the given settings, and the others as comments.
-    pub fn template(given: &[(&str, Option<&str>)]) -> String {
+    pub fn template(backend: BackendKind, given: &toml::Table) -> String {
         let line = |line: &str| {
-            let set = |(key, value): &(&str, Option<&str>)| {
-                let value = value.filter(|_| line.starts_with(&format!("# {key} = ")))?;
-                Some(format!("{key} = {}\n", toml::Value::from(value)))
-            };
-            given.iter().find_map(set).unwrap_or_else(|| format!("{line}\n"))
+            let key = line.strip_prefix("# ").and_then(|rest| rest.split_once(" = ")).map(|(key, _)| key);
+            match key.and_then(|key| given.get_key_value(key)) {
+                Some((key, toml::Value::Table(table))) => {
+                    table.iter().map(|(name, value)| format!("{key}.{} = {value}\n", toml_key(name))).collect()
+                }
+                Some((key, value)) => format!("{key} = {value}\n"),
+                None => format!("{line}\n"),
+            }
         };
-        TEMPLATE.lines().map(line).collect()
+        let template = if backend == BackendKind::Virtual { VIRTUAL_TEMPLATE } else { DOCKER_TEMPLATE };
+        template.lines().map(line).collect()
+    }
+
+    /// The folder that `~` stands for.
+    pub fn home(&self) -> &str {
+        self.environment.get("HOME").map(|Scalar(home)| home.as_str()).filter(|home| home.starts_with('/')).unwrap_or(HOME_DIR)
     }
 
     pub fn working_directory(&self) -> &str {
@@ -110,13 +123,28 @@ impl Settings {
         }
     }
 
+    /// A setting that this backend could only ignore.
+    fn foreign(&self, backend: BackendKind) -> Option<String> {
+        let settings = match backend {
+            BackendKind::Docker => vec![("limits", self.limits.is_some())],
+            BackendKind::Virtual => vec![
+                ("image", self.image.is_some()),
+                ("ports", !self.ports.is_empty()),
+                ("shell", self.shell.is_some()),
+                ("resources", self.resources != Resources::default()),
+            ],
+        };
+        let (key, _) = settings.into_iter().find(|(_, is_set)| *is_set)?;
+        Some(format!("the {} backend has no `{key}`. Remove it", String::from(backend)))
+    }
+
     fn problem(&self) -> Option<String> {
         let Resources { memory, cpus, processes } = self.resources;
         let bad_variable = |(name, Scalar(value)): &(&String, &Scalar)| {
             name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
         };
         let mut targets =
-            HashSet::from([Path::new("/"), Path::new(WORKSPACE_DIR), Path::new(dsh_protocol::HOME_DIR)]);
+            HashSet::from([Path::new("/"), Path::new(WORKSPACE_DIR), Path::new(HOME_DIR)]);
         let bad_target = |mount: &&Mount| {
             !mount.container.starts_with('/') || Path::new(&mount.container).starts_with(STATE_DIR)
         };
@@ -151,6 +179,11 @@ impl Settings {
     }
 }
 
+fn toml_key(name: &str) -> String {
+    let is_bare = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if is_bare { name.to_owned() } else { serde_json::Value::from(name).to_string() }
+}
+
 impl Default for Resources {
     fn default() -> Self {
         Self { memory: ByteSize::gib(4), cpus: 4.0, processes: 1024 }
@@ -177,12 +210,12 @@ mod tests {
     fn load(source: impl AsRef<[u8]>) -> Result<Settings> {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, source).unwrap();
-        Settings::load(file.path())
+        Settings::load(file.path(), BackendKind::Docker)
     }
 
     #[test]
     fn every_example_in_the_template_is_valid() {
-        let uncommented = TEMPLATE
+        let uncommented = DOCKER_TEMPLATE
             .lines()
             .map(|line| line.strip_prefix("# ").filter(|rest| rest.contains(" = ")).unwrap_or(line));
         let settings = load(uncommented.collect::<Vec<_>>().join("\n")).unwrap();
@@ -195,7 +228,7 @@ mod tests {
     #[test]
     fn given_values_stay_text() {
         let description = "x\"\nshell = \"evil";
-        let settings = load(Settings::template(&[("description", Some(description))])).unwrap();
+        let settings = load(Settings::template(BackendKind::Docker, &toml::toml! { description = description })).unwrap();
         assert_eq!((settings.description.as_str(), settings.shell), (description, None));
     }
 

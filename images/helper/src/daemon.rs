@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
+use std::io;
 
 use dsh_protocol::mux::{self, Channel};
 use dsh_protocol::sandbox::{Event, Greeting};
-use dsh_protocol::{Answer, Call, Fault, REVISION, Request, STATE_DIR, message};
+use dsh_protocol::{Fault, REVISION, Request, STATE_DIR, message};
+use dsh_sandbox::{answer, check_format, refuse};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
@@ -16,9 +17,6 @@ use crate::ports::Ports;
 use crate::tasks::Tasks;
 use crate::user::User;
 use crate::{attach, files};
-
-/// The version of what is stored under [`STATE_DIR`].
-const FORMAT: u32 = 1;
 
 /// How often listeners and the process count are checked while anything runs.
 const PATROL_INTERVAL: Duration = Duration::from_millis(250);
@@ -72,28 +70,14 @@ async fn handle(daemon: Result<Arc<Daemon>, Fault>, mut channel: Channel) -> io:
     });
     match daemon.and_then(|daemon| Ok((daemon, request?))) {
         Ok((daemon, request)) => daemon.dispatch(request, channel).await,
-        Err(fault) => message::write(&mut channel, &Err::<(), _>(fault)).await,
+        Err(fault) => refuse(&mut channel, fault).await,
     }
-}
-
-/// Does the work and sends its answer. Work that is waiting is dropped if the caller leaves.
-async fn answer<C: Call, F: Future<Output = Answer<C>>>(
-    mut channel: Channel,
-    call: C,
-    work: impl FnOnce(C) -> F,
-) -> io::Result<()> {
-    let answer = tokio::select! {
-        biased;
-        answer = work(call) => message::encode(&answer),
-        () = message::closed(&mut channel) => return Ok(()),
-    };
-    tokio::io::AsyncWriteExt::write_all(&mut channel, &answer?).await
 }
 
 impl Daemon {
     async fn open(user: User, fate: Option<&str>) -> Result<Arc<Self>, Fault> {
         let state = Path::new(STATE_DIR);
-        check_format(&state.join("format"))?;
+        check_format(state)?;
         let name = user.settle_in();
         let daemon = Arc::new(Self {
             files: Files::open(state.join("journal"), user).await,
@@ -107,11 +91,11 @@ impl Daemon {
     /// Looks for what no event reports. An idle sandbox costs no CPU.
     async fn patrol(self: Arc<Self>) {
         loop {
-            let busy = self.tasks.is_busy();
+            let busy = self.tasks.ledger.is_busy();
             tokio::select! {
                 () = tokio::time::sleep(PATROL_INTERVAL), if busy => {}
                 // The pause lets the reply to a task that just ended go first.
-                () = self.tasks.stirred() => tokio::time::sleep(Duration::from_millis(1)).await,
+                () = self.tasks.ledger.stirred() => tokio::time::sleep(Duration::from_millis(1)).await,
             }
             self.tasks.relieve_pressure().await;
             self.ports.scan();
@@ -120,31 +104,18 @@ impl Daemon {
 
     async fn dispatch(&self, request: Request, channel: Channel) -> io::Result<()> {
         let Self { tasks, files, ports } = self;
-        let sessions = &tasks.sessions;
         match request {
             Request::Hello(call) => {
-                answer(channel, call, async |_| Ok(Greeting { revision: REVISION, busy: tasks.is_busy() }))
+                answer(channel, call, async |_| Ok(Greeting { revision: REVISION, busy: tasks.ledger.is_busy() }))
                     .await
             }
             Request::Watch(_) => self.watch(channel).await,
             Request::Listeners(call) => answer(channel, call, async |_| Ok(ports.scan())).await,
             Request::Connect(call) => ports.connect(call.port, channel).await,
-            Request::EndTasks(call) => answer(channel, call, |call| tasks.end_all(call.reason)).await,
 
             Request::Start(call) => answer(channel, call, |call| tasks.start(call)).await,
             Request::Run(call) => tasks.run(call, channel).await,
-            Request::Wait(call) => answer(channel, call, |call| tasks.wait(call)).await,
-            Request::ReadOutput(call) => answer(channel, call, async |call| tasks.read(&call)).await,
             Request::Write(call) => answer(channel, call, |call| tasks.write(call)).await,
-            Request::Kill(call) => answer(channel, call, |call| tasks.kill(call.id)).await,
-            Request::Running(call) => answer(channel, call, async |_| Ok(tasks.running())).await,
-            Request::Sessions(call) => answer(channel, call, async |_| Ok(sessions.list())).await,
-            Request::GetSession(call) => {
-                answer(channel, call, async |call| sessions.get(tasks.vouch(&call.id))).await
-            }
-            Request::DestroySession(call) => {
-                answer(channel, call, async |call| sessions.destroy(tasks.vouch(&call.id))).await
-            }
 
             Request::Stat(call) => answer(channel, call, |call| files.reading(call, files::stat)).await,
             Request::Read(call) => answer(channel, call, |call| files.reading(call, files::read)).await,
@@ -156,11 +127,13 @@ impl Daemon {
             Request::Commit(call) => answer(channel, call, |call| files.commit(call)).await,
             Request::Pack(call) => files::pack(call, channel).await,
             Request::Unpack(call) => files::unpack(call, channel).await,
+
+            request => tasks.ledger.serve(request, channel).await,
         }
     }
 
     async fn watch(&self, mut channel: Channel) -> io::Result<()> {
-        let (mut listeners, mut endings) = (self.ports.subscribe(), self.tasks.subscribe());
+        let (mut listeners, mut endings) = (self.ports.subscribe(), self.tasks.ledger.subscribe());
         listeners.mark_changed();
         message::write(&mut channel, &Ok::<(), Fault>(())).await?;
         loop {
@@ -170,20 +143,6 @@ impl Daemon {
                 () = message::closed(&mut channel) => return Ok(()),
             };
             message::write(&mut channel, &event).await?;
-        }
-    }
-}
-
-fn check_format(path: &Path) -> Result<(), Fault> {
-    match fs::read_to_string(path).ok().and_then(|text| text.trim().parse::<u32>().ok()) {
-        Some(found) if found > FORMAT => Err(Fault::unsupported(format!(
-            "This project's tasks and sessions were stored by a newer dsh (format {found}; this one reads {FORMAT}). Upgrade dsh."
-        ))),
-        Some(_) => Ok(()),
-        None => {
-            // On a full disk commands must still run, or nothing could free it.
-            let _ = fs::write(path, format!("{FORMAT}\n"));
-            Ok(())
         }
     }
 }

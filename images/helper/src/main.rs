@@ -21,10 +21,9 @@ mod user;
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, io};
 
+use dsh_sandbox::{epoch_ms, lock};
 use user::User;
 
 fn main() -> ExitCode {
@@ -53,12 +52,4 @@ fn myself(role: &str, user: User) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("dsh-helper").arg(role).arg(user.to_string());
     command
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn epoch_ms(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }

@@ -30,7 +30,8 @@ fn list_projects(_: Value, project: &Project) -> Result<Reply> {
 
 fn create_project(args: Create, project: &Project) -> Result<Reply> {
     let created = projects::create(project, &args.project_name)?;
-    Ok(Reply::new("Created. Pass it as project_name to other tools.", fields(&created)))
+    let kind = if created.backend == "virtual" { " as virtual: an embedded shell, with no real programs" } else { "" };
+    Ok(Reply::new(format!("Created{kind}. Pass it as project_name to other tools."), fields(&created)))
 }
 
 fn start_project(_: Value, project: &Project) -> Result<Reply> {
@@ -38,7 +39,12 @@ fn start_project(_: Value, project: &Project) -> Result<Reply> {
 }
 
 fn stop_project(_: Value, project: &Project) -> Result<Reply> {
-    Ok(Reply::new("Stopped. Files and sessions are kept.", fields(&projects::stop(project)?)))
+    let stopped = projects::stop(project)?;
+    let text = match warnings(&stopped) {
+        warnings if warnings.is_empty() => "Stopped. Files and sessions are kept.".to_owned(),
+        warnings => format!("Stopped.\n{}", warnings.join("\n")),
+    };
+    Ok(Reply::new(text, fields(&stopped)))
 }
 
 fn project_status(_: Value, project: &Project) -> Result<Reply> {
@@ -52,13 +58,16 @@ fn status(summary: &Summary) -> Reply {
     let mut lines = vec![headline(summary)];
     lines.extend(summary.sandbox_id.iter().map(|id| format!("container: {id}")));
     lines.push(format!("working directory: {}", summary.working_directory));
-    lines.push(format!("mounts: {}", summary.mounts.iter().map(mount).collect::<Vec<_>>().join(", ")));
+    if !summary.mounts.is_empty() {
+        lines.push(format!("mounts: {}", summary.mounts.iter().map(mount).collect::<Vec<_>>().join(", ")));
+    }
     lines.extend(warnings(summary));
     Reply::new(lines.join("\n"), fields(summary))
 }
 
 fn headline(summary: &Summary) -> String {
-    let facts = [state(summary), &summary.image, &summary.description];
+    let runs_on = if summary.image.is_empty() { &summary.backend } else { &summary.image };
+    let facts = [state(summary), runs_on, &summary.description];
     format!(
         "{}: {}",
         summary.name,

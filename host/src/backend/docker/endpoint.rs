@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use crate::{Fault, Result, stored};
 
+const NONE_FOUND: &str = "No Docker engine was found";
+
 const STANDARD_SOCKET: &str = "/var/run/docker.sock";
 
 /// Docker Desktop, Colima, OrbStack and Rancher Desktop.
@@ -25,6 +27,10 @@ const RUNTIME_SOCKETS: [&str; 2] = ["docker.sock", "podman/podman.sock"];
 
 const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 
+/// Signs of an engine that has no socket while it is asleep. The `docker` command alone is only a client.
+const ENGINE_PROGRAMS: [&str; 4] = ["dockerd", "colima", "orbctl", "rdctl"];
+const ENGINE_FOLDERS: [&str; 2] = ["/Applications/Docker.app", "/opt/docker-desktop"];
+
 #[derive(Debug, PartialEq)]
 pub struct Endpoint {
     pub address: String,
@@ -32,6 +38,14 @@ pub struct Endpoint {
     pub origin: String,
     /// The folder with `ca.pem`, `cert.pem` and `key.pem`.
     pub certificates: Option<PathBuf>,
+}
+
+/// Whether an engine is configured or installed, running or not. It asks nothing of the engine.
+pub fn is_installed() -> bool {
+    let folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+    !Endpoint::find().is_err_and(|fault| fault.message.starts_with(NONE_FOUND))
+        || ENGINE_FOLDERS.iter().any(|folder| Path::new(folder).exists())
+        || ENGINE_PROGRAMS.iter().any(|name| folders.iter().any(|folder| folder.join(name).exists()))
 }
 
 impl Endpoint {
@@ -62,7 +76,7 @@ impl Endpoint {
             .chain([PODMAN_SOCKET.into()]);
         let socket: PathBuf = sockets.find(|socket: &PathBuf| exists(socket)).ok_or_else(|| {
             Fault::unavailable(format!(
-                "No Docker engine was found: {STANDARD_SOCKET} does not exist, and neither DOCKER_HOST nor a Docker context names another. Install or start Docker."
+                "{NONE_FOUND}: {STANDARD_SOCKET} does not exist, and neither DOCKER_HOST nor a Docker context names another. Install or start Docker."
             ))
         })?;
         Ok(Self {

@@ -27,6 +27,7 @@ use crate::project::Project;
 use crate::stored::{About, Stored};
 use crate::{Fault, Result, embedded};
 pub use builder::Builder;
+pub use endpoint::is_installed;
 pub use engine::Engine;
 use engine::{Answer, NOT_FOUND};
 pub use images::{DEFAULT_IMAGE, Recipe, archive};

@@ -86,20 +86,19 @@ impl Test {
 
         let (name, config) =
             (format!("plugin-test-{}", stored::new_id()?).parse()?, Config::load(operator.data())?);
-        let blueprint = Blueprint::from_defaults(&config, None)?;
+        let blueprint = Blueprint::new(&config, crate::backend::choose(&config)?);
         let scratch = Project::create(operator.data(), &name, &blueprint)?;
         let result = tokio::select! {
             result = run_examples(operator, scratch.clone(), &plugin) => result,
             _ = tokio::signal::ctrl_c() => Err(Fault::failed("Interrupted.")),
         };
         // With no engine there was no container, and a plugin that needs none is tested all the same.
-        let removed = match crate::backend::probe(scratch.record.backend).await {
+        let removed = match crate::backend::probe(&blueprint).await {
             Ok(()) => operator.scope(None)?.remove_project(&scratch).await,
             Err(_) => scratch.delete(),
         };
-        result.and(
-            removed.and_then(|()| std::fs::remove_dir_all(scratch.workspace()).about(scratch.workspace())),
-        )
+        let files = scratch.files_folder().filter(|folder| folder.exists());
+        result.and(removed).and_then(|()| files.map_or(Ok(()), |folder| std::fs::remove_dir_all(&folder).about(folder)))
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use dsh_protocol::Fault;
-use dsh_protocol::files::{Action, Change, Expect};
+use dsh_protocol::files::{Action, Change};
 use rustix::fs::{Access, AtFlags, CWD, StatxAttributes, StatxFlags, accessat, statx};
 use rustix::process::{getegid, geteuid};
 
@@ -25,7 +25,7 @@ pub fn commit(changes: &[Change], journal: &Journal) -> Result<(), Fault> {
             old => Some(old.map_err(fault)?),
         };
         let method = choose(change, &path, old.as_ref()).map_err(fault)?;
-        check(change, old.as_ref())?;
+        change.check(old.as_ref().map(version).as_deref())?;
 
         let written_inode =
             old.as_ref().filter(|_| method != Method::Delete).map(|old| (old.dev(), old.ino()));
@@ -66,16 +66,6 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
         }
         (resolved, _) => resolved,
     }
-}
-
-fn check(change: &Change, old: Option<&Metadata>) -> Result<(), Fault> {
-    let problem = match (&change.expect, old) {
-        (Expect::Absent, Some(_)) => "already exists",
-        (Expect::Version(_), None) => "was deleted meanwhile",
-        (Expect::Version(expected), Some(old)) if *expected != version(old) => "was changed meanwhile",
-        _ => return Ok(()),
-    };
-    Err(Fault::conflict(format!("{} {problem}.", change.path)))
 }
 
 fn choose(change: &Change, path: &Path, old: Option<&Metadata>) -> io::Result<Method> {

@@ -8,8 +8,6 @@ use dsh_protocol::files::{
 };
 use rustix::fs::OFlags;
 
-const BLOCK: usize = 256 << 10;
-
 /// Differs after any commit to the file, since a commit always advances the modification time.
 pub fn version(metadata: &Metadata) -> String {
     let nanoseconds = |seconds: i64, rest: i64| i128::from(seconds) * 1_000_000_000 + i128::from(rest);
@@ -18,7 +16,7 @@ pub fn version(metadata: &Metadata) -> String {
     format!("{:x}-{:x}-{modified:x}-{changed:x}", metadata.ino(), metadata.len())
 }
 
-fn kind(file_type: FileType) -> Kind {
+pub fn kind(file_type: FileType) -> Kind {
     match file_type {
         each if each.is_file() => Kind::File,
         each if each.is_dir() => Kind::Folder,
@@ -84,43 +82,8 @@ pub fn read(Read { path, offset, length }: Read) -> Result<Contents, Fault> {
 pub fn seek_line(SeekLine { path, line }: SeekLine) -> Result<u64, Fault> {
     about(&path, || {
         let (file, metadata) = open(&path)?;
-        if line < 0 {
-            line_from_end(&file, metadata.len(), line.unsigned_abs())
-        } else {
-            line_from_start(&file, line as u64)
-        }
+        dsh_sandbox::lines::seek(&|buffer, offset| file.read_at(buffer, offset), metadata.len(), line)
     })
-}
-
-fn line_from_start(file: &File, mut lines: u64) -> io::Result<u64> {
-    let (mut buffer, mut offset) = (vec![0; BLOCK], 0);
-    while lines > 0 {
-        let size = file.read_at(&mut buffer, offset)?;
-        let count = memchr::memchr_iter(b'\n', &buffer[..size]).count() as u64;
-        if size == 0 || count >= lines {
-            let end = memchr::memchr_iter(b'\n', &buffer[..size]).nth(lines as usize - 1);
-            return Ok(offset + end.map_or(0, |at| at as u64 + 1));
-        }
-        (lines, offset) = (lines - count, offset + size as u64);
-    }
-    Ok(0)
-}
-
-fn line_from_end(file: &File, size: u64, mut lines: u64) -> io::Result<u64> {
-    // A newline at the very end closes the last line; it does not start another.
-    let (mut buffer, mut end) = (vec![0; BLOCK], size.saturating_sub(1));
-    while end > 0 {
-        let start = end.saturating_sub(BLOCK as u64);
-        let size = file.read_at(&mut buffer[..(end - start) as usize], start)?;
-        for at in memchr::memrchr_iter(b'\n', &buffer[..size]) {
-            lines -= 1;
-            if lines == 0 {
-                return Ok(start + at as u64 + 1);
-            }
-        }
-        end = start;
-    }
-    Ok(0)
 }
 
 pub fn list(List { path, skip, limit }: List) -> Result<Listing, Fault> {
@@ -141,33 +104,4 @@ pub fn list(List { path, skip, limit }: List) -> Result<Listing, Fault> {
         let page = names.iter().skip(skip as usize).take(limit.min(MAX_RESULTS) as usize);
         Ok(Listing { entries: page.map(describe).collect(), total: names.len() as u64 })
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lines_are_found_from_either_end() {
-        let long = format!("{}\nb\n{}\n", "a".repeat(BLOCK - 1), "c".repeat(2 * BLOCK));
-        let block = BLOCK as u64;
-        for (text, line, offset) in [
-            ("a\nbb\nc\n", 0, 0),
-            ("a\nbb\nc\n", 2, 5),
-            ("a\nbb\nc\n", 9, 7),
-            ("a\nbb\nc\n", -1, 5),
-            ("a\nbb\nc", -1, 5),
-            ("a\nbb\nc", -9, 0),
-            ("\n\n", -1, 1),
-            ("", -1, 0),
-            (&long, 1, block),
-            (&long, 2, block + 2),
-            (&long, -2, block),
-        ] {
-            let file = tempfile::NamedTempFile::new().unwrap();
-            fs::write(&file, text).unwrap();
-            let path = file.path().to_str().unwrap().to_owned();
-            assert_eq!(seek_line(SeekLine { path, line }), Ok(offset), "line {line} of {} bytes", text.len());
-        }
-    }
 }

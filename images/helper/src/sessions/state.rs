@@ -102,19 +102,21 @@ impl State {
                 .collect(),
         })
     }
+}
 
+impl dsh_sandbox::sessions::State for State {
     /// A trip that ends where it began is no change.
-    pub fn differs_from(&self, other: &Self) -> bool {
+    fn differs_from(&self, other: &Self) -> bool {
         self.extended_globs != other.extended_globs
             || (&self.directory, &self.variables, &self.unset, &self.functions, &self.aliases)
                 != (&other.directory, &other.variables, &other.unset, &other.functions, &other.aliases)
     }
 
-    pub fn directory(&self) -> Option<String> {
+    fn directory(&self) -> Option<String> {
         self.directory.as_ref().map(|directory| String::from_utf8_lossy(directory).into_owned())
     }
 
-    pub fn exported(&self) -> Vec<(String, String)> {
+    fn exported(&self) -> Vec<(String, String)> {
         let entry = |(name, variable): (&String, &Variable)| {
             Some((name.clone(), String::from_utf8_lossy(variable.value.as_ref()?).into_owned()))
         };

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dsh_protocol::process::{Channel, Chunk, Start, Status};
+use dsh_sandbox::attached::Follower;
+use dsh_sandbox::sessions::State as _;
+use dsh_sandbox::{Ending, Sentence};
 use rustix::process::{Pid, Signal};
-use tokio::sync::mpsc;
 
 use super::shell::Shell;
 use super::stream::Stream;
-use super::task::{Sentence, Task};
-use super::{Tasks, limits, tree};
+use super::{Ledger, Task, limits, tree};
 use crate::sessions::State;
 
 const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
@@ -19,21 +20,13 @@ const READ_SIZE: usize = 64 << 10;
 /// The most that a pipe can hold. Whatever comes after that was written after the shell's exit.
 const DRAIN_SIZE: usize = 1 << 20;
 
-/// A quick command can end before its caller has asked to wait for it.
-const WAITER_DELAY: Duration = Duration::from_millis(100);
-
-/// As from `timeout`, and as from a shell for SIGKILL.
-const EXIT_TIMED_OUT: i32 = 124;
-const EXIT_KILLED: i32 = 137;
-
 pub struct Driver {
-    tasks: Arc<Tasks>,
+    ledger: Arc<Ledger>,
     task: Arc<Task>,
     shell: Shell,
     start: Start,
     state: Arc<State>,
-    /// Gets every chunk until the task ends. The task is held back while this is full.
-    follower: Option<mpsc::Sender<Chunk>>,
+    follower: Option<Follower>,
     started: Instant,
     earlier_memory_kills: u64,
     ended: bool,
@@ -41,17 +34,17 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(
-        tasks: Arc<Tasks>,
+        ledger: Arc<Ledger>,
         task: Arc<Task>,
         shell: Shell,
         start: Start,
         state: Arc<State>,
-        follower: Option<mpsc::Sender<Chunk>>,
+        follower: Option<Follower>,
     ) -> Self {
         let (start, earlier_memory_kills) =
             (Start { script: String::new(), ..start }, limits::memory_kills());
         Self {
-            tasks,
+            ledger,
             task,
             shell,
             start,
@@ -80,7 +73,7 @@ impl Driver {
                 }
                 _ = sentence.changed() => {
                     if sentence.borrow_and_update().is_some() {
-                        self.task.signal_group(Signal::STOP);
+                        control.signal_group(Signal::STOP);
                         tree::kill_below(control.supervisor).await;
                         // It may have been stopped, and has children to collect.
                         let _ = rustix::process::kill_process(control.supervisor, Signal::CONT);
@@ -107,15 +100,14 @@ impl Driver {
         let sentence = sentence.borrow().clone();
         if !self.ended {
             // Unless it was condemned, something killed its supervisor, and its group is all we can find.
-            self.task.signal_group(Signal::KILL);
+            control.signal_group(Signal::KILL);
             self.end(None, sentence);
         } else if !output_final || sentence.is_some() {
             self.drain();
             let note = sentence.and_then(|sentence| sentence.note);
             self.task.update(true, |info| info.note = note.or(info.note.take()));
         }
-        self.task.retire();
-        self.tasks.on_gone(&self.task);
+        self.ledger.retire(&self.task);
         let _ = self.shell.supervisor.wait().await;
     }
 
@@ -154,46 +146,21 @@ impl Driver {
     /// Records how the task ended. Returns whether its output is complete.
     fn end(&mut self, exit_code: Option<i32>, sentence: Option<Sentence>) -> bool {
         let output_closed = self.drain();
-        let (mut notes, exited) = (Vec::new(), exit_code.is_some());
-        let (status, exit_code) = match (exit_code, sentence) {
-            (Some(0), _) => (Status::Completed, Some(0)),
-            (Some(code), _) => (Status::Failed, Some(code)),
-            (None, Some(Sentence { status, note })) => {
-                notes.extend(note);
-                (status, Some(if status == Status::TimedOut { EXIT_TIMED_OUT } else { EXIT_KILLED }))
-            }
-            (None, None) => {
-                notes.push("The task's supervisor was killed, so its outcome is unknown.".to_owned());
-                (Status::Lost, None)
-            }
-        };
+        let mut notes = Vec::new();
+        if exit_code.is_none() && sentence.is_none() {
+            notes.push("The task's supervisor was killed, so its outcome is unknown.".to_owned());
+        }
         if limits::memory_kills() > self.earlier_memory_kills {
             notes.push(limits::memory_note());
         }
-        if let Some(failure) = self.task.log_failure() {
-            notes.push(format!("The log could not be written ({failure}); only the newest output is kept."));
-        }
-        let new_state = self.final_state(exited).unwrap_or_else(|note| {
+        let new_state = self.final_state(exit_code.is_some()).unwrap_or_else(|note| {
             notes.push(note);
             None
         });
-
-        let waiter_on_its_way = !self.start.background && self.started.elapsed() < WAITER_DELAY;
-        let awaited = self.task.is_awaited() || self.follower.is_some() || waiter_on_its_way;
-        self.task.update(output_closed, |info| {
-            (info.status, info.exit_code) = (status, exit_code);
-            info.duration_ms = self.started.elapsed().as_millis() as u64;
-            if let Some(state) = new_state {
-                info.directory = state.directory().unwrap_or_else(|| self.start.launch.directory.clone());
-                if !self.start.background {
-                    info.state_changed = true;
-                    notes.extend(self.tasks.sessions.save(&info.session, &info.command, state).err());
-                }
-            }
-            info.note = Some(notes.join(" ")).filter(|note| !note.is_empty());
-        });
+        let (states, followed) = ((self.state.clone(), new_state), self.follower.is_some());
+        let ending = Ending { exit_code, sentence, notes, states, started: self.started, output_closed, followed };
+        self.ledger.conclude(&self.task, &self.start, ending);
         (self.ended, self.follower) = (true, None);
-        self.tasks.on_ended(awaited);
         output_closed
     }
 
@@ -209,7 +176,7 @@ impl Driver {
     }
 }
 
-async fn next_output(stream: &Option<Arc<Stream>>, follower: &Option<mpsc::Sender<Chunk>>) -> Vec<u8> {
+async fn next_output(stream: &Option<Arc<Stream>>, follower: &Option<Follower>) -> Vec<u8> {
     let Some(stream) = stream else { return std::future::pending().await };
     if let Some(follower) = follower {
         // Room for this chunk, and for draining both channels at the end.

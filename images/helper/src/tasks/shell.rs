@@ -14,16 +14,17 @@ use std::sync::{Arc, Mutex, OnceLock};
 use command_fds::{CommandFdExt, FdMapping};
 use dsh_protocol::process::{Launch, WindowSize};
 use dsh_protocol::{Fault, HOME_DIR};
+use dsh_sandbox::sessions::MAX_STATE_BYTES;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::stream::Stream;
 use super::supervisor::REPORT_FD;
 use crate::lock;
 use crate::sessions::script::{self, COMMAND_FD, DRIVER_FD, DUMP_FD, Dialect, PRELUDE_FD};
-use crate::sessions::{MAX_DUMP, State};
+use crate::sessions::State;
 use crate::user::User;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -79,6 +80,15 @@ pub struct Control {
     pub terminal: Option<Arc<Stream>>,
     /// The other end of standard input, for [`Mode::PipesWithInput`]. Taking and dropping it is end-of-file.
     pub input: Arc<Mutex<Option<Stream>>>,
+}
+
+impl Control {
+    /// Signals the shell's process group, which is usually all of the task.
+    pub fn signal_group(&self, signal: Signal) {
+        if let Some(&shell) = self.shell.get() {
+            let _ = kill_process_group(shell, signal);
+        }
+    }
 }
 
 impl Shells {
@@ -238,7 +248,7 @@ impl Shell {
     /// What the shell wrote about its state, or nothing if that is too large to keep.
     pub fn dump(&self) -> Option<Vec<u8>> {
         let size = self.dump.metadata().ok()?.len();
-        let mut dump = vec![0; usize::try_from(size).ok().filter(|&size| size <= MAX_DUMP)?];
+        let mut dump = vec![0; usize::try_from(size).ok().filter(|&size| size <= MAX_STATE_BYTES)?];
         self.dump.read_exact_at(&mut dump, 0).ok()?;
         Some(dump)
     }

@@ -11,26 +11,21 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use dsh_protocol::Fault;
 use dsh_protocol::process::{self as wire, Channel, Chunk, EXCERPT, Progress, Status};
-use rustix::process::{Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::log::Log;
-use super::shell::Control;
+use crate::log::Log;
 use crate::{epoch_ms, lock};
 
 /// How long a kill waits for processes that are stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
 
-/// How long typing waits for a program that is not reading.
-const INPUT_PATIENCE: Duration = Duration::from_secs(5);
-
-pub struct Task {
+/// `C` is the handle on whatever runs it.
+pub struct Task<C> {
     pub id: String,
     record_path: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<State<C>>,
     /// Marked on every change. Its receivers are the callers that wait for this task.
     changes: watch::Sender<()>,
     /// Why the task is to be killed. The first reason stands.
@@ -43,11 +38,11 @@ pub struct Sentence {
     pub note: Option<String>,
 }
 
-struct State {
+struct State<C> {
     info: wire::Task,
     log: Log,
     /// Present while the task has processes.
-    control: Option<Control>,
+    control: Option<C>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,15 +53,15 @@ struct Record {
     output_closed: bool,
 }
 
-impl Task {
-    pub fn create(folder: &Path, info: wire::Task, control: Control) -> Arc<Self> {
+impl<C: Clone> Task<C> {
+    pub(crate) fn create(folder: &Path, info: wire::Task, control: C) -> Arc<Self> {
         let log = Log::new(folder.join(&info.id));
         let task = Self::new(folder, State { info, log, control: Some(control) });
         task.save(false);
         task
     }
 
-    fn new(folder: &Path, state: State) -> Arc<Self> {
+    fn new(folder: &Path, state: State<C>) -> Arc<Self> {
         Arc::new(Self {
             id: state.info.id.clone(),
             record_path: folder.join(format!("{}.json", state.info.id)),
@@ -100,7 +95,7 @@ impl Task {
         lock(&self.state).log.read(range, only)
     }
 
-    pub fn control(&self) -> Option<Control> {
+    pub fn control(&self) -> Option<C> {
         lock(&self.state).control.clone()
     }
 
@@ -113,11 +108,11 @@ impl Task {
     }
 
     pub async fn ended_or_beyond(&self, beyond: Option<u64>) {
-        let grown = |state: &State| beyond.is_some_and(|size| state.log.size() > size);
+        let grown = |state: &State<C>| beyond.is_some_and(|size| state.log.size() > size);
         self.until(|state| state.info.status != Status::Running || grown(state)).await;
     }
 
-    async fn until(&self, reached: impl Fn(&State) -> bool) {
+    async fn until(&self, reached: impl Fn(&State<C>) -> bool) {
         let _ = self.changes.subscribe().wait_for(|()| reached(&lock(&self.state))).await;
     }
 
@@ -131,29 +126,6 @@ impl Task {
     pub async fn kill(&self, status: Status, note: Option<String>) {
         self.condemn(status, note);
         let _ = tokio::time::timeout(KILL_PATIENCE, self.until(|state| state.control.is_none())).await;
-    }
-
-    /// Signals the shell's process group, which is usually all of the task.
-    pub fn signal_group(&self, signal: Signal) {
-        if let Some(&shell) = self.control().as_ref().and_then(|control| control.shell.get()) {
-            let _ = kill_process_group(shell, signal);
-        }
-    }
-
-    pub async fn type_in(&self, data: &[u8]) -> Result<(), Fault> {
-        let (id, info) = (&self.id, self.info());
-        if info.status != Status::Running {
-            return Err(Fault::invalid(format!("Task {id} has ended, so it takes no input.")));
-        }
-        let Some(terminal) = self.control().and_then(|control| control.terminal) else {
-            return Err(Fault::invalid(format!("Task {id} has no input. Start the command with tty: true.")));
-        };
-        tokio::time::timeout(INPUT_PATIENCE, terminal.write_all(data))
-            .await
-            .map_err(|_| {
-                Fault::limit(format!("Task {id} is not reading; only part of the input was typed."))
-            })?
-            .map_err(|error| Fault::io(format!("Task {id}"), &error))
     }
 
     /// Logs output and returns its offset.
@@ -178,7 +150,7 @@ impl Task {
     }
 
     /// Notes that the last process is gone.
-    pub fn retire(&self) {
+    pub(crate) fn retire(&self) {
         let mut state = lock(&self.state);
         state.control = None;
         state.log.close();
@@ -200,7 +172,7 @@ impl Task {
 }
 
 /// The stored tasks, oldest first. Those that were running are lost, with `lost_note`.
-pub fn load_all(folder: &Path, lost_note: &str) -> VecDeque<Arc<Task>> {
+pub fn load_all<C: Clone>(folder: &Path, lost_note: &str) -> VecDeque<Arc<Task<C>>> {
     let _ = fs::create_dir_all(folder);
     let mut files = HashMap::<String, Vec<PathBuf>>::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {

@@ -1,0 +1,113 @@
+//! The virtual backend. Its sandbox lives inside the keeper, for as long as the keeper is attached to it.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use dsh_virtual::{Bind, Limits, Plan, Sandbox, Storage};
+
+use super::{Backend, Extent, Inspection, Progress, State, Wire};
+use crate::data::make_private;
+use crate::project::Project;
+use crate::stored::{self, About};
+use crate::{Result, lock};
+
+const WIRE_BUFFER: usize = 256 << 10;
+
+pub struct Embedded(pub Project);
+
+impl Embedded {
+    fn state(&self) -> PathBuf {
+        self.0.folder().join("sandbox")
+    }
+
+    /// Locked while the sandbox runs.
+    fn running_mark(&self) -> PathBuf {
+        self.0.folder().join("sandbox.lock")
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let project = &self.0;
+        let layout = project.record.layout.clone().unwrap_or_default();
+        // Beside a host folder or a bucket, the database holds only such things as /tmp and the home folder.
+        let folder = project.files_folder().filter(|_| project.workspace().is_none()).unwrap_or(self.state());
+        make_private(&folder)?;
+        let binds = project.binds()?.into_iter();
+        let home = project.settings.home();
+        Ok(Plan {
+            state: self.state(),
+            database: folder.join("files.db"),
+            binds: binds.map(|bind| Bind { source: bind.source, target: bind.target, read_only: bind.read_only }).collect(),
+            folders: ["/tmp", home, &layout.workspace, project.settings.working_directory()].map(str::to_owned).into(),
+            storage: layout.storage,
+            workspace: layout.workspace,
+            seeds: layout.seeds,
+            limits: Box::new(follow_limits(project.clone())),
+            worker: (project.data.program().to_owned(), vec!["worker".to_owned()]),
+        })
+    }
+}
+
+/// Broken settings change nothing here: the server refuses the call before it gets this far.
+fn follow_limits(project: Project) -> impl Fn() -> Option<Limits> {
+    let (first, seen) = (Mutex::new(Some(project.settings.limits.clone().unwrap_or_default())), Mutex::<Option<(SystemTime, u64)>>::default());
+    move || {
+        let stamp = fs::metadata(project.settings_path()).and_then(|file| Ok((file.modified()?, file.len()))).ok();
+        let changed = std::mem::replace(&mut *lock(&seen), stamp) != stamp;
+        let edited = changed.then(|| Project::open(&project.data, &project.name).ok()).flatten();
+        edited.map(|project| project.settings.limits.unwrap_or_default()).or(lock(&first).take())
+    }
+}
+
+#[async_trait]
+impl Backend for Embedded {
+    async fn inspect(&self) -> Result<Inspection> {
+        let running = File::open(self.running_mark()).is_ok_and(|mark| mark.try_lock_shared().is_err());
+        let state = match (running, self.state().exists()) {
+            (true, _) => State::Running,
+            (false, true) => State::Stopped,
+            (false, false) => State::Missing,
+        };
+        let fleeting = self.0.storage() == Some(&Storage::Memory);
+        let warnings = fleeting.then(|| "Its files are in memory, and are lost whenever it stops.".to_owned());
+        Ok(Inspection { state, id: None, warnings: warnings.into_iter().collect() })
+    }
+
+    async fn fetch(&self, _: Progress<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    async fn start(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn has_old_helper(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    async fn attach(&self) -> Result<Wire> {
+        let sandbox = Sandbox::open(self.plan()?).await?;
+        self.stop().await?;
+        let running = stored::lock(&self.running_mark())?;
+        let (ours, theirs) = tokio::io::duplex(WIRE_BUFFER);
+        let served = sandbox.clone().serve(theirs);
+        tokio::spawn(async move {
+            served.await;
+            drop(running);
+        });
+        let (from_helper, to_helper) = tokio::io::split(ours);
+        Ok(Wire { from_helper: Box::new(from_helper), to_helper: Box::new(to_helper) })
+    }
+
+    /// The sandbox itself ends with the keeper, whose last act this is.
+    async fn stop(&self) -> Result<()> {
+        let mark = self.running_mark();
+        if mark.exists() { fs::remove_file(&mark).about(mark) } else { Ok(()) }
+    }
+
+    async fn remove(&self, _: Extent) -> Result<()> {
+        self.stop().await
+    }
+}

@@ -1,0 +1,74 @@
+//! The choices for a new project.
+
+use std::path::{Path, PathBuf};
+
+use dsh_virtual::Storage;
+use dsh_virtual::preset::{BUILT_IN, Preset};
+
+use super::Layout;
+use crate::settings::{BackendKind, Config, Settings};
+use crate::stored::{self, About};
+use crate::{Fault, Result, text};
+
+const MAX_PRESET_BYTES: u64 = 1 << 20;
+
+pub struct Blueprint {
+    pub backend: BackendKind,
+    /// Present for a virtual project.
+    pub layout: Option<Layout>,
+    pub workspace: Option<PathBuf>,
+    settings: toml::Table,
+}
+
+impl Blueprint {
+    pub fn new(config: &Config, backend: BackendKind) -> Self {
+        let layout = (backend == BackendKind::Virtual).then(Layout::default);
+        let mut blueprint = Self { backend, layout, workspace: None, settings: toml::Table::new() };
+        blueprint.set("image", config.image.clone().filter(|_| backend == BackendKind::Docker));
+        blueprint
+    }
+
+    pub fn set(&mut self, key: &str, value: Option<impl Into<toml::Value>>) {
+        self.settings.extend(value.map(|value| (key.to_owned(), value.into())));
+    }
+
+    /// Takes a built-in preset or a file. Returns what it asks for and dsh does not do.
+    pub fn apply_preset(&mut self, name: &str, has_other_storage: bool) -> Result<Vec<String>> {
+        let invalid = |why: String| Fault::invalid(format!("{name}, {why}."));
+        let preset = Preset::parse(&preset_text(name)?).map_err(invalid)?;
+        let storage = if has_other_storage { Storage::default() } else { preset.storage.map_err(invalid)? };
+        self.workspace = preset.host_folder.filter(|_| !has_other_storage);
+        self.set("description", preset.description);
+        self.set("working_dir", Some(preset.home.clone()));
+        self.set("environment", Some(preset.environment));
+        self.set("limits", Some(toml::Value::try_from(preset.limits).map_err(|error| invalid(format!("security: {error}")))?));
+        self.layout = Some(Layout { storage, workspace: preset.home, seeds: preset.seeds });
+        Ok(preset.ignored)
+    }
+
+    /// The text of its `project.toml`.
+    pub(super) fn settings(&self) -> Result<String> {
+        let mut settings = self.settings.clone();
+        if let Some(path) = &self.workspace {
+            let path = std::path::absolute(path).about(path)?.into_os_string().into_string();
+            let path = path.map_err(|_| Fault::invalid("The workspace's path is not valid UTF-8."))?;
+            settings.insert("workspace".to_owned(), path.into());
+        }
+        Ok(Settings::template(self.backend, &settings))
+    }
+}
+
+fn preset_text(name: &str) -> Result<String> {
+    if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
+        return Ok((*text).to_owned());
+    }
+    let path = Path::new(name);
+    if path.metadata().is_ok_and(|file| file.len() > MAX_PRESET_BYTES) {
+        return Err(Fault::invalid(format!("{name} is larger than 1 MiB, the limit for a preset.")));
+    }
+    let bytes = stored::read(path)?.ok_or_else(|| {
+        let names = BUILT_IN.map(|(name, _)| name).join(", ");
+        Fault::not_found(format!("There is no preset or file {name:?}. The built-in presets are: {names}."))
+    })?;
+    text::decode_file(&bytes).ok_or_else(|| Fault::invalid(format!("{name} is not UTF-8 text. Save it as UTF-8.")))
+}

@@ -1,0 +1,287 @@
+//! All tasks of a sandbox: admitting them, finding them, recording their ends, and forgetting old ones.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use dsh_protocol::mux::Channel;
+use dsh_protocol::process::{self as wire, Progress, Start, Status, Wait};
+use dsh_protocol::{Fault, Request};
+use tokio::sync::{Notify, watch};
+
+use crate::sessions::{self, Sessions, State};
+use crate::task::{self, Sentence, Task};
+use crate::{answer, epoch_ms, lock, refuse};
+
+/// Ended tasks are forgotten, oldest first, beyond either of these.
+pub const KEPT_TASKS: usize = 1000;
+const KEPT_BYTES: u64 = 256 << 20;
+
+const MAX_LIVE_TASKS: usize = 128;
+
+/// How much of its script a task remembers.
+const COMMAND_CHARS: usize = 200;
+
+/// The end of a task that had a waiter is announced late, in case that waiter died; this keeps the
+/// announcement off the path of the reply.
+const ANNOUNCE_DELAY: Duration = Duration::from_millis(500);
+
+/// A quick command can end before its caller has asked to wait for it.
+const WAITER_DELAY: Duration = Duration::from_millis(100);
+
+/// As from `timeout`, and as from a shell for SIGKILL.
+const EXIT_TIMED_OUT: i32 = 124;
+const EXIT_KILLED: i32 = 137;
+
+/// `C` is the handle on whatever runs a task, and `S` what a session keeps.
+pub struct Ledger<C, S> {
+    sessions: Sessions<S>,
+    folder: PathBuf,
+    /// Oldest first.
+    all: Mutex<VecDeque<Arc<Task<C>>>>,
+    /// Those that still have processes, whether or not they have ended.
+    live: Mutex<Vec<Arc<Task<C>>>>,
+    stirred: Notify,
+    endings: watch::Sender<()>,
+    announcement_due: AtomicBool,
+}
+
+/// How a task ended. With neither an exit code nor a sentence, it is lost.
+pub struct Ending<S> {
+    pub exit_code: Option<i32>,
+    pub sentence: Option<Sentence>,
+    pub notes: Vec<String>,
+    /// The state that its shell began in, and the one that it left, if that is known and not the same.
+    pub states: (Arc<S>, Option<S>),
+    pub started: Instant,
+    /// Whether there can be no more output.
+    pub output_closed: bool,
+    /// Whether its caller is attached.
+    pub followed: bool,
+}
+
+impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
+    /// `cause` says what became of any tasks that were running.
+    pub fn open(state: &Path, cause: &str) -> Arc<Self> {
+        let folder = state.join("tasks");
+        Arc::new(Self {
+            sessions: Sessions::open(state.join("sessions")),
+            all: Mutex::new(task::load_all(&folder, &format!("{cause} while this ran, so its outcome is unknown."))),
+            folder,
+            live: Mutex::default(),
+            stirred: Notify::new(),
+            endings: watch::Sender::default(),
+            announcement_due: AtomicBool::new(false),
+        })
+    }
+
+    /// Answers the requests about tasks that have started, and about sessions.
+    pub async fn serve(&self, request: Request, mut channel: Channel) -> io::Result<()> {
+        let sessions = &self.sessions;
+        match request {
+            Request::EndTasks(call) => answer(channel, call, |call| self.end_all(call.reason)).await,
+            Request::Wait(call) => answer(channel, call, |call| self.wait(call)).await,
+            Request::ReadOutput(call) => {
+                answer(channel, call, async |call| Ok(self.find(&call.id)?.read(call.offset..call.end, call.only))).await
+            }
+            Request::Kill(call) => answer(channel, call, |call| self.kill(call.id)).await,
+            Request::Running(call) => answer(channel, call, async |_| Ok(self.running())).await,
+            Request::Sessions(call) => answer(channel, call, async |_| Ok(sessions.list())).await,
+            Request::GetSession(call) => answer(channel, call, async |call| sessions.get(self.vouch(&call.id))).await,
+            Request::DestroySession(call) => {
+                answer(channel, call, async |call| sessions.destroy(self.vouch(&call.id))).await
+            }
+            _ => refuse(&mut channel, Fault::unsupported("This kind of sandbox cannot do that.")).await,
+        }
+    }
+
+    pub fn live(&self) -> Vec<Arc<Task<C>>> {
+        lock(&self.live).clone()
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !lock(&self.live).is_empty()
+    }
+
+    /// Resolves after a task starts, ends, or loses its last process.
+    pub async fn stirred(&self) {
+        self.stirred.notified().await;
+    }
+
+    /// Changes after tasks end.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.endings.subscribe()
+    }
+
+    /// Records a task that is about to run, and returns the state to run it in. It is on disk first,
+    /// so that a crash cannot hide it or let a repeat run it again.
+    pub fn enlist(&self, start: &Start, control: C) -> Result<(Arc<Task<C>>, Arc<S>), Fault> {
+        self.admit(start)?;
+        let command: String = start.script.chars().take(COMMAND_CHARS).collect();
+        let state = match &start.session {
+            Some(id) => self.sessions.enter(self.vouch(id), &command)?,
+            None => Arc::default(),
+        };
+        let directory = state.directory().unwrap_or_else(|| start.launch.directory.clone());
+        let info = wire::Task {
+            id: start.id.clone(),
+            command,
+            status: Status::Running,
+            exit_code: None,
+            session: start.session.clone().unwrap_or_else(|| sessions::generated_id(&start.id)),
+            state_changed: false,
+            lingering: false,
+            directory,
+            background: start.background,
+            tty: start.terminal.is_some(),
+            started_ms: epoch_ms(SystemTime::now()),
+            duration_ms: 0,
+            output_size: 0,
+            stderr_size: 0,
+            note: None,
+        };
+        let task = Task::create(&self.folder, info, control);
+        lock(&self.all).push_back(task.clone());
+        lock(&self.live).push(task.clone());
+        self.stirred.notify_one();
+        Ok((task, state))
+    }
+
+    /// Forgets a task that could not be started after all.
+    pub fn withdraw(&self, task: &Task<C>) {
+        lock(&self.all).retain(|each| each.id != task.id);
+        self.retire(task);
+        task.delete();
+    }
+
+    fn admit(&self, start: &Start) -> Result<(), Fault> {
+        if start.id.is_empty() || !start.id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Err(Fault::invalid("A task id is made of letters and digits."));
+        }
+        if start.script.contains('\0') {
+            return Err(Fault::invalid(
+                r"A command cannot contain a NUL character. Use printf '\0' to make one.",
+            ));
+        }
+        if lock(&self.live).len() >= MAX_LIVE_TASKS {
+            let message = format!(
+                "{MAX_LIVE_TASKS} tasks are running or have left processes behind, which is the limit. Find them with list_sessions, and cancel some."
+            );
+            return Err(Fault::limit(message));
+        }
+        Ok(())
+    }
+
+    /// A generated session that changed nothing is not stored: its task stands witness for it.
+    fn vouch<'a>(&self, session: &'a str) -> sessions::Key<'a> {
+        let witnessed = sessions::task_of(session).is_some_and(|id| self.find(id).is_ok());
+        sessions::Key { id: session, witnessed }
+    }
+
+    pub fn find(&self, id: &str) -> Result<Arc<Task<C>>, Fault> {
+        lock(&self.all).iter().rev().find(|task| task.id == id).cloned().ok_or_else(|| {
+            Fault::not_found(format!(
+                "There is no task {id:?} in this project. The last {KEPT_TASKS} are kept."
+            ))
+        })
+    }
+
+    async fn wait(&self, wait: Wait) -> Result<Progress, Fault> {
+        let task = self.find(&wait.id)?;
+        let limit = wait.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+        let _ = tokio::time::timeout(limit, task.ended_or_beyond(wait.beyond)).await;
+        Ok(task.progress())
+    }
+
+    async fn kill(&self, id: String) -> Result<Progress, Fault> {
+        let task = self.find(&id)?;
+        task.kill(Status::Cancelled, None).await;
+        Ok(task.progress())
+    }
+
+    pub async fn end_all(&self, reason: String) -> Result<(), Fault> {
+        let live = lock(&self.live).clone();
+        live.iter().for_each(|task| task.condemn(Status::Cancelled, Some(reason.clone())));
+        for task in live {
+            task.kill(Status::Cancelled, None).await;
+        }
+        Ok(())
+    }
+
+    fn running(&self) -> Vec<wire::Task> {
+        lock(&self.live)
+            .iter()
+            .map(|task| task.info())
+            .filter(|task| task.status == Status::Running || task.lingering)
+            .collect()
+    }
+
+    /// Records how a task ended, and keeps the state that it left.
+    pub fn conclude(self: &Arc<Self>, task: &Task<C>, start: &Start, ending: Ending<S>) {
+        let Ending { exit_code, sentence, mut notes, states: (before, after), started, output_closed, followed } = ending;
+        let (status, exit_code) = match (exit_code, sentence) {
+            (Some(0), _) => (Status::Completed, Some(0)),
+            (Some(code), _) => (Status::Failed, Some(code)),
+            (None, Some(Sentence { status, note })) => {
+                notes.splice(..0, note);
+                (status, Some(if status == Status::TimedOut { EXIT_TIMED_OUT } else { EXIT_KILLED }))
+            }
+            (None, None) => (Status::Lost, None),
+        };
+        if let Some(failure) = task.log_failure() {
+            notes.push(format!("The log could not be written ({failure}); only the newest output is kept."));
+        }
+        let waiter_on_its_way = !start.background && started.elapsed() < WAITER_DELAY;
+        let awaited = task.is_awaited() || followed || waiter_on_its_way;
+        task.update(output_closed, |info| {
+            (info.status, info.exit_code) = (status, exit_code);
+            info.duration_ms = started.elapsed().as_millis() as u64;
+            if let Some(state) = after {
+                info.directory = state.directory().unwrap_or_else(|| start.launch.directory.clone());
+                info.state_changed = !start.background && state.differs_from(&before);
+                if info.state_changed || (!start.background && start.session.is_some()) {
+                    notes.extend(self.sessions.save(&info.session, &info.command, state).err());
+                }
+            }
+            info.note = Some(notes.join(" ")).filter(|note| !note.is_empty());
+        });
+        self.on_ended(awaited);
+    }
+
+    fn on_ended(self: &Arc<Self>, awaited: bool) {
+        self.stirred.notify_one();
+        if !awaited {
+            self.endings.send_replace(());
+        } else if !self.announcement_due.swap(true, Ordering::Relaxed) {
+            let tasks = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(ANNOUNCE_DELAY).await;
+                tasks.announcement_due.store(false, Ordering::Relaxed);
+                tasks.endings.send_replace(());
+            });
+        }
+    }
+
+    /// Notes that nothing of a task runs any more.
+    pub fn retire(&self, task: &Task<C>) {
+        task.retire();
+        lock(&self.live).retain(|live| live.id != task.id);
+        self.stirred.notify_one();
+    }
+
+    /// Worth calling once for each task, off the path of its reply.
+    pub fn forget_old(&self) {
+        let mut all = lock(&self.all);
+        let mut bytes: u64 = all.iter().map(|task| task.stored_bytes()).sum();
+        while (all.len() > KEPT_TASKS || bytes > KEPT_BYTES)
+            && let Some(oldest) = all.iter().position(|task| task.control().is_none())
+            && let Some(task) = all.remove(oldest)
+        {
+            bytes = bytes.saturating_sub(task.stored_bytes());
+            task.delete();
+        }
+    }
+}

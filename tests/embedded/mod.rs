@@ -1,0 +1,7 @@
+//! The virtual backend, beyond the shared suite.
+
+mod language;
+mod life;
+mod presets;
+mod runaways;
+mod storage;

@@ -1,0 +1,53 @@
+//! The shared suite: tests that run on Docker where they stand, and here on the other backends.
+
+macro_rules! suite {
+    ($name:ident, $backend:ident, [$($module:ident::$test:ident,)+]) => {
+        mod $name {
+            $(
+                #[test]
+                fn $test() {
+                    crate::harness::BACKEND.set(crate::harness::Backend::$backend);
+                    crate::$module::$test();
+                }
+            )+
+        }
+    };
+}
+
+suite! {
+    in_sqlite, Sqlite, [
+        commands::a_session_keeps_its_state_whatever_a_command_does,
+        commands::sessions_keep_functions_and_arrays_and_can_be_managed,
+        commands::a_reply_names_a_session_that_continues,
+        commands::a_busy_loop_is_stopped_and_its_output_comes_as_it_is_written,
+        commands::a_slow_command_becomes_a_task_and_the_project_s_limit_ends_it,
+        commands::a_task_s_result_can_be_read_again_and_again,
+        commands::an_ending_is_announced_once,
+        commands::long_output_keeps_both_ends_and_can_be_read_whole,
+        commands::any_bytes_come_back_as_readable_text,
+        files::writing_takes_both_predecessors_arguments,
+        files::a_patch_applies_whole_or_not_at_all,
+        files::simultaneous_edits_all_land,
+        files::searching_needs_nothing_from_the_image,
+        authoring::script_tools_reach_commands_files_and_their_store,
+        authoring::versions_are_kept_and_the_operator_rolls_back_or_promotes,
+        authoring::a_slow_tool_replies_in_time_and_its_result_follows,
+        people::exec_passes_arguments_streams_and_the_exit_code,
+        people::shell_runs_a_script_file,
+        people::call_takes_the_path_of_mcp,
+        trail::traces_are_filtered_searched_and_paged,
+    ]
+}
+
+suite! {
+    in_a_folder, Folder, [
+        files::an_edit_changes_nothing_outside_its_match,
+        files::writing_takes_both_predecessors_arguments,
+        files::a_patch_applies_whole_or_not_at_all,
+        files::simultaneous_edits_all_land,
+        files::searching_needs_nothing_from_the_image,
+        people::cp_carries_folders_and_binaries_both_ways,
+        trail::what_cannot_be_recorded_does_not_happen,
+        trail::a_command_that_outlives_its_server_gets_its_outcome,
+    ]
+}

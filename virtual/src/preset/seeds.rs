@@ -1,0 +1,36 @@
+//! A preset's `initialization`. As in chuk-virtual-shell it is not shell: `echo` adds no newline, and
+//! nothing is expanded.
+
+use crate::Seed;
+use crate::tree::{join, tidy};
+
+/// Nothing if the step is not understood.
+pub fn add(seeds: &mut Vec<Seed>, step: &str, home: &str) -> Option<()> {
+    let absolute = |path: &str| {
+        let plain = unquote(path);
+        let is_odd = plain.is_empty() || plain.contains(['$', '`', ';', '&', '|', '{', '*']);
+        let relative = plain.strip_prefix("~/").unwrap_or(plain);
+        (!is_odd).then(|| tidy(&if relative.starts_with('/') { relative.to_owned() } else { join(home, relative) }))
+    };
+    match step.trim().split_once(' ')? {
+        ("mkdir", folders) => {
+            let folders = folders.split_whitespace().filter(|word| *word != "-p");
+            seeds.extend(folders.map(|path| Some(Seed { path: absolute(path)?, text: None })).collect::<Option<Vec<_>>>()?);
+        }
+        ("echo", rest) => {
+            let (text, path) = rest.rsplit_once('>')?;
+            let (path, appends) = (absolute(path)?, text.ends_with('>'));
+            let earlier = seeds.extract_if(.., |seed| seed.path == path).last().and_then(|seed| seed.text);
+            let text = unquote(text.strip_suffix('>').unwrap_or(text));
+            let text = earlier.filter(|_| appends).map_or(text.to_owned(), |earlier| format!("{earlier}\n{text}"));
+            seeds.push(Seed { path, text: Some(text) });
+        }
+        _ => return None,
+    }
+    Some(())
+}
+
+fn unquote(text: &str) -> &str {
+    let text = text.trim();
+    ['\'', '"'].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(text)
+}

@@ -1,0 +1,97 @@
+//! Follows one task from its start to its end.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dsh_protocol::message;
+use dsh_protocol::process::{Chunk, Start, Status};
+use dsh_sandbox::attached::Follower;
+use dsh_sandbox::{Ending, Sentence};
+use tokio::io::AsyncWriteExt;
+
+use super::workers::Worker;
+use super::{Task, Tasks, questions};
+use crate::worker::State;
+use crate::worker::wire::{Answer, Job, Outcome, Report};
+
+/// A worker that ran for longer may have grown, and gives its memory back by leaving.
+const REUSE_WITHIN: Duration = Duration::from_millis(250);
+
+/// What a task's questions have come to.
+#[derive(Default)]
+struct Dealings {
+    any: bool,
+    /// The first limit that it reached. The script may well hide the error.
+    limit: Option<String>,
+}
+
+pub async fn drive(tasks: Arc<Tasks>, task: Arc<Task>, mut worker: Worker, mut start: Start, before: Arc<State>, follower: Option<Follower>) {
+    let (started, max_memory) = (Instant::now(), tasks.files.tree.limits().memory());
+    let job = Job {
+        script: std::mem::take(&mut start.script),
+        state: (*before).clone(),
+        launch: start.launch.clone(),
+        has_input: worker.has_input,
+        max_memory: max_memory.0,
+    };
+    let (mut dealings, mut sentences) = (Dealings::default(), task.sentence.subscribe());
+    let ended = tokio::select! {
+        outcome = converse(&tasks, &task, &mut worker, &job, follower.as_ref(), &mut dealings) => outcome.map_err(|_| None),
+        () = tokio::time::sleep(start.timeout_ms.map_or(Duration::MAX, Duration::from_millis)) => {
+            Err(Some(Sentence { status: Status::TimedOut, note: None }))
+        }
+        sentence = async { sentences.wait_for(Option::is_some).await.ok()?.clone() } => Err(sentence),
+    };
+    let (mut exit_code, sentence, mut notes, after) = match ended {
+        Ok(Outcome { exit_code, notes, state }) => {
+            if started.elapsed() < REUSE_WITHIN {
+                tasks.workers.put_back(worker);
+            }
+            (Some(exit_code), None, notes, state)
+        }
+        Err(sentence) => {
+            let note = Some(worker.cause_of_death(max_memory).await);
+            (None, sentence.or(Some(Sentence { status: Status::Failed, note })), Vec::new(), None)
+        }
+    };
+    notes.extend(dealings.limit);
+    // This also waits out the last question of a worker that was killed.
+    if dealings.any && let Err(why) = questions::flush(&tasks.files).await {
+        notes.push(why);
+        exit_code = exit_code.map(|code| code.max(1));
+    }
+    let (states, followed) = ((before, after), follower.is_some());
+    tasks.ledger.conclude(&task, &start, Ending { exit_code, sentence, notes, states, started, output_closed: true, followed });
+    tasks.ledger.retire(&task);
+    drop(follower);
+    // The reply goes first.
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    tasks.ledger.forget_old();
+}
+
+async fn converse(tasks: &Tasks, task: &Task, worker: &mut Worker, job: &Job, follower: Option<&Follower>, dealings: &mut Dealings) -> io::Result<Outcome> {
+    message::write(&mut worker.line, job).await?;
+    loop {
+        match message::read(&mut worker.line).await? {
+            Report::Output(channel, data) => {
+                let offset = task.append(channel, &data);
+                if let Some(follower) = follower {
+                    let _ = follower.send(Chunk { channel, offset, data: data.into_vec() }).await;
+                }
+            }
+            Report::Ask(path, question) => {
+                dealings.any = true;
+                let reply = questions::answer(&tasks.files, path.clone(), question).await;
+                if let Err(error) = &reply
+                    && matches!(error.kind(), io::ErrorKind::QuotaExceeded | io::ErrorKind::StorageFull)
+                {
+                    dealings.limit.get_or_insert_with(|| dsh_protocol::Fault::io(path, error).message);
+                }
+                let answer = message::encode(&reply.map_err(Into::into) as &Answer).or_else(|error| message::encode(&Answer::Err(error.into())))?;
+                worker.line.write_all(&answer).await?;
+            }
+            Report::Ended(outcome) => return Ok(*outcome),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Runs tasks in workers.
+
+mod driver;
+mod questions;
+mod workers;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use dsh_protocol::Fault;
+use dsh_protocol::mux::Channel;
+use dsh_protocol::process::{Input, Run, Start};
+use dsh_sandbox::attached::{self, Follower};
+use tokio::io::AsyncWriteExt;
+use tokio::process::ChildStdin;
+
+use crate::USE_DOCKER;
+use crate::files::Files;
+use crate::worker::State;
+use workers::Workers;
+
+type Task = dsh_sandbox::Task<()>;
+
+pub struct Tasks {
+    pub ledger: Arc<dsh_sandbox::Ledger<(), State>>,
+    files: Arc<Files>,
+    workers: Workers,
+}
+
+/// The standard input of an attached task's worker.
+struct Keyboard(Option<ChildStdin>);
+
+impl Tasks {
+    pub fn open(state: &Path, files: Arc<Files>, worker: (PathBuf, Vec<String>)) -> Arc<Self> {
+        Arc::new(Self { ledger: dsh_sandbox::Ledger::open(state, "The sandbox stopped"), files, workers: Workers::new(worker) })
+    }
+
+    pub fn start(self: &Arc<Self>, start: Start) -> Result<(), Fault> {
+        self.launch(start, None).map(drop)
+    }
+
+    pub async fn run(self: &Arc<Self>, Run { start }: Run, channel: Channel) -> io::Result<()> {
+        attached::run(channel, |follower| async { self.launch(start, Some(follower)) }).await
+    }
+
+    fn launch(self: &Arc<Self>, start: Start, follower: Option<Follower>) -> Result<(Arc<Task>, Keyboard), Fault> {
+        if start.terminal.is_some() {
+            return Err(no_terminal());
+        }
+        if let Ok(task) = self.ledger.find(&start.id) {
+            return Ok((task, Keyboard(None)));
+        }
+        // A script that is fed its input runs in a subshell, which a session could not outlive.
+        let has_input = follower.is_some() && start.session.is_none();
+        let mut worker = self.workers.take(has_input).map_err(|error| Fault::io("Cannot start a shell", &error))?;
+        let (task, state) = self.ledger.enlist(&start, ())?;
+        let keyboard = Keyboard(worker.process.stdin.take());
+        tokio::spawn(driver::drive(self.clone(), task.clone(), worker, start, state, follower));
+        Ok((task, keyboard))
+    }
+}
+
+impl attached::Keyboard for Keyboard {
+    async fn take(&mut self, input: Input) {
+        match (input, &mut self.0) {
+            (Input::Data(data), Some(pipe)) => drop(pipe.write_all(&data).await),
+            (Input::End, pipe) => *pipe = None,
+            _ => {}
+        }
+    }
+}
+
+pub fn no_terminal() -> Fault {
+    Fault::unsupported(format!("This project's embedded shell has no terminal, so it cannot be typed into. {USE_DOCKER}"))
+}

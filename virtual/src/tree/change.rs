@@ -1,0 +1,182 @@
+//! Changing the tree, with the rules and the errors of a POSIX file system.
+
+use std::io;
+
+use dsh_protocol::files::Kind;
+use dsh_sandbox::lock;
+use rustix::io::Errno;
+
+use super::{Last, Place, Tree, below, join, parent, require_file};
+use crate::limits::Access;
+use crate::store::{Edit, Node};
+
+const COPY_BLOCK: u64 = 8 << 20;
+
+/// More changed paths than this are noted as a change of everything.
+const MAX_NOTED: usize = 100_000;
+
+impl Tree {
+    pub(crate) fn write(&self, path: &str, data: &[u8], append: bool) -> io::Result<()> {
+        let place = self.locate(path, Last::Follow, Access::Change)?;
+        match &place.node {
+            Some(node) => require_file(node)?,
+            None => self.check_new(&place.path)?,
+        }
+        let old = place.node.map(|node| node.size);
+        let new = data.len() as u64 + old.filter(|_| append).unwrap_or_default();
+        self.charge(old, new)?;
+        self.edit(&place.path, if append { Edit::Append(data) } else { Edit::Write(data) })
+    }
+
+    pub(crate) fn make_folder(&self, path: &str, with_parents: bool) -> io::Result<()> {
+        let last = if with_parents { Last::Follow } else { Last::Keep };
+        match self.locate(path, last, Access::Look)? {
+            Place { node: Some(node), .. } if with_parents && node.kind == Kind::Folder => Ok(()),
+            Place { node: Some(_), .. } => Err(Errno::EXIST.into()),
+            Place { path, .. } => {
+                self.limits().check(&path, Access::Change)?;
+                self.limits().check_depth(&path)?;
+                if with_parents {
+                    self.make_folder(parent(&path), true)?;
+                }
+                self.check_new(&path)?;
+                self.edit(&path, Edit::MakeFolder)
+            }
+        }
+    }
+
+    pub(crate) fn link(&self, path: &str, target: &str) -> io::Result<()> {
+        let place = self.locate(path, Last::Keep, Access::Change)?;
+        if place.node.is_some() {
+            return Err(Errno::EXIST.into());
+        }
+        if target.is_empty() || target.len() > super::MAX_PATH_BYTES {
+            return Err(Errno::INVAL.into());
+        }
+        self.check_new(&place.path)?;
+        self.charge(None, target.len() as u64)?;
+        self.edit(&place.path, Edit::Link(target))
+    }
+
+    pub(crate) fn remove(&self, path: &str, recursive: bool) -> io::Result<()> {
+        let (path, node) = self.find(path, Last::Keep, Access::Change)?;
+        if node.kind == Kind::Folder && !recursive && !self.entries(&path)?.is_empty() {
+            return Err(Errno::NOTEMPTY.into());
+        }
+        self.check_leaving(&path, &node, None)?;
+        self.edit(&path, Edit::Remove)
+    }
+
+    pub(crate) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let (from, node) = self.find(from, Last::Keep, Access::Change)?;
+        let Place { path: to, node: old } = self.locate(to, Last::Keep, Access::Change)?;
+        match (below(&to, &from), node.kind == Kind::Folder, old.as_ref().map(|old| old.kind == Kind::Folder)) {
+            (Some(""), ..) => return Ok(()),
+            (Some(_), ..) => return Err(Errno::INVAL.into()),
+            (_, true, Some(false)) => return Err(Errno::NOTDIR.into()),
+            (_, false, Some(true)) => return Err(Errno::ISDIR.into()),
+            (_, true, Some(true)) if !self.entries(&to)?.is_empty() => return Err(Errno::NOTEMPTY.into()),
+            _ => self.check_new(&to)?,
+        }
+        self.check_leaving(&from, &node, Some(&to))?;
+        let ((source, _), (destination, inner)) = (self.mount(&from), self.mount(&to));
+        if source.at != destination.at {
+            if old.is_some_and(|old| old.kind != Kind::Folder) {
+                self.edit(&to, Edit::Remove)?;
+            }
+            return self.copy_all(&from, self, &to).and_then(|_| self.edit(&from, Edit::Remove));
+        }
+        self.note(&to);
+        self.edit(&from, Edit::Rename(inner))
+    }
+
+    /// Of what a symlink leads to.
+    pub(crate) fn set(&self, path: &str, edit: Edit<'_>) -> io::Result<()> {
+        self.edit(&self.find(path, Last::Follow, Access::Change)?.0, edit)
+    }
+
+    /// Copies a file's content, and its mode if the copy is new.
+    pub(crate) fn copy_file(&self, from: &str, other: &Self, to: &str) -> io::Result<u64> {
+        let (from, node, first) = self.read(from, 0, COPY_BLOCK)?;
+        let place = other.locate(to, Last::Follow, Access::Change)?;
+        if std::ptr::eq(self, other) && place.path == from {
+            return Ok(0);
+        }
+        other.check_file_size(node.size)?;
+        other.write(to, &first, false)?;
+        for offset in (COPY_BLOCK..node.size).step_by(COPY_BLOCK as usize) {
+            other.write(to, &self.read(&from, offset, COPY_BLOCK)?.2, true)?;
+        }
+        if place.node.is_none() {
+            other.set(to, Edit::SetMode(node.mode))?;
+        }
+        Ok(node.size)
+    }
+
+    /// Copies a file, a symlink or a folder to a path in this tree or another. Returns the bytes copied.
+    pub(crate) fn copy_all(&self, from: &str, other: &Self, to: &str) -> io::Result<u64> {
+        let (mut waiting, mut bytes) = (vec![(from.to_owned(), to.to_owned())], 0);
+        while let Some((from, to)) = waiting.pop() {
+            let (_, node) = self.find(&from, Last::Keep, Access::Look)?;
+            match (node.kind, node.target) {
+                (Kind::File, _) => bytes += self.copy_file(&from, other, &to)?,
+                (Kind::Folder, _) => {
+                    other.make_folder(&to, true)?;
+                    waiting.extend(self.list(&from)?.iter().map(|(name, _)| (join(&from, name), join(&to, name))));
+                }
+                (_, Some(target)) => {
+                    if other.locate(&to, Last::Keep, Access::Change)?.node.is_some() {
+                        other.remove(&to, false)?;
+                    }
+                    other.link(&to, &target)?;
+                }
+                (_, None) => {}
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn check_new(&self, path: &str) -> io::Result<()> {
+        self.limits().check_depth(path)?;
+        let (mount, inner) = self.mount(parent(path));
+        match mount.store.node(inner)? {
+            Some(node) if node.kind == Kind::Folder => Ok(()),
+            Some(_) => Err(Errno::NOTDIR.into()),
+            None => Err(Errno::NOENT.into()),
+        }
+    }
+
+    /// Moving or removing a folder must not get around a rule about something in it.
+    fn check_leaving(&self, path: &str, node: &Node, to: Option<&str>) -> io::Result<()> {
+        if self.mounts.iter().any(|mount| below(&mount.at, path).is_some()) {
+            return Err(Errno::BUSY.into());
+        }
+        let limits = self.limits();
+        if node.kind != Kind::Folder || !limits.has_path_rules() {
+            return Ok(());
+        }
+        self.walk(path, &mut |inside, _| {
+            limits.check(inside, Access::Change)?;
+            let Some(new) = to.map(|to| format!("{to}{}", &inside[path.len()..])) else { return Ok(()) };
+            limits.check(&new, Access::Change).and_then(|()| limits.check_depth(&new))
+        })
+    }
+
+    /// Unchecked, but for a read-only mount.
+    pub(crate) fn edit(&self, path: &str, edit: Edit<'_>) -> io::Result<()> {
+        let (mount, inner) = self.mount(path);
+        if mount.read_only {
+            return Err(Errno::ROFS.into());
+        }
+        // Even a failed edit may have changed something.
+        let edited = mount.store.edit(inner, edit);
+        self.note(path);
+        edited
+    }
+
+    fn note(&self, path: &str) {
+        if let Some(changed) = &mut *lock(&self.changed) {
+            changed.insert(if changed.len() < MAX_NOTED { path } else { "/" }.to_owned());
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The commands that the interpreter lacks, or has with a cap that would cut a result short.
+
+mod reports;
+mod sequences;
+mod time;
+mod watched;
+
+use std::io::Read;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use bashkit::hooks::{HookAction, ToolEvent};
+use bashkit::{
+    BashBuilder, Builtin, BuiltinContext, Command, CommandContext, CommandResolver, CommandStatus, ExecResult, ExecutionPlan, PythonLimits, Result, SubCommand, async_trait,
+};
+use dsh_sandbox::lock;
+use tokio::sync::Notify;
+
+use super::Line;
+use super::file_system::Remote;
+use super::shell::FOREVER;
+use crate::USE_DOCKER;
+
+/// The interpreter wants to be told that Python may run in its process.
+pub const PYTHON_SWITCH: &str = "BASHKIT_ALLOW_INPROCESS_PYTHON";
+
+/// Beyond any worker's own limit, so that the limit which is reached is the one in the settings.
+const PYTHON_MEMORY: usize = 64 << 30;
+
+/// They need a network or a terminal, and would only say so in other words.
+const LEFT_OUT: [&str; 7] = ["curl", "wget", "http", "vi", "vim", "nano", "watch"];
+
+/// How the interpreter says, on standard error, that it cut a result short.
+const CUT_MARKS: [&str; 2] = ["exceeded; output truncated", "sed: warning: branch/label loop limit"];
+
+/// What one command's shell shares with the commands in it.
+pub struct Shared {
+    pub line: Arc<Line>,
+    pub files: Arc<Remote>,
+    /// For the reply.
+    pub notes: Mutex<Vec<String>>,
+    /// The limit that cut a result short, which fails the task whatever the script makes of it.
+    pub cut: Mutex<Option<String>>,
+    pub history: Mutex<Vec<(String, u64)>>,
+    /// Of a script that was fed its input, once it has ended.
+    pub exit_code: Mutex<Option<i32>>,
+    ended: Notify,
+}
+
+impl Shared {
+    pub fn new(line: Arc<Line>) -> Arc<Self> {
+        let files = Arc::new(Remote { line: line.clone(), wanted_bytes: 0.into() });
+        let (notes, cut, history, exit_code, ended) = Default::default();
+        Arc::new(Self { line, files, notes, cut, history, exit_code, ended })
+    }
+
+    /// Returns whether it found one.
+    pub fn watch_for_cuts(&self, stderr: &[u8]) -> bool {
+        let text = String::from_utf8_lossy(stderr);
+        let marked = text.lines().find(|line| CUT_MARKS.iter().any(|mark| line.contains(mark)));
+        marked.map(|line| *lock(&self.cut) = Some(format!("{}.", line.trim_end_matches('.')))).is_some()
+    }
+}
+
+pub fn install(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder {
+    watched::NAMES.into_iter().fold(install_unwatched(builder, shared), |builder, name| {
+        builder.builtin(name, Box::new(watched::Watched { name, shared: shared.clone() }))
+    })
+}
+
+fn install_unwatched(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder {
+    let files = shared.files.clone();
+    let note_head = move |event: ToolEvent| {
+        if event.name == "head" {
+            files.wanted_bytes.store(bytes_wanted(&event.args).unwrap_or(0), Ordering::Relaxed);
+        }
+        HookAction::Continue(event)
+    };
+    let report = |report| Box::new(reports::Report(report, shared.clone()));
+    builder
+        .builtin_filter(|name| !LEFT_OUT.contains(&name))
+        .command_resolver(Arc::new(Missing(shared.clone())))
+        .before_tool(Box::new(note_head))
+        .env(PYTHON_SWITCH, "1")
+        .python_with_limits(PythonLimits::default().max_duration(FOREVER).max_memory(PYTHON_MEMORY))
+        .command("__dsh_input", Input(shared.clone()))
+        .command("seq", sequences::Seq)
+        .command("yes", sequences::Yes)
+        .builtin("sleep", Box::new(time::Sleep))
+        .builtin("timeout", Box::new(time::Timeout))
+        .builtin("script", Box::new(Script))
+        .builtin("df", report(reports::df))
+        .builtin("history", report(reports::history))
+        .builtin("quota", report(reports::quota))
+        .builtin("timings", report(reports::timings))
+}
+
+/// The N of `head -c N`.
+fn bytes_wanted(arguments: &[String]) -> Option<u64> {
+    let text = arguments.join(" ");
+    let size = text.split_once("--bytes").or_else(|| text.split_once("-c"))?.1.trim_start_matches([' ', '=']).split(' ').next()?;
+    let binary = if size.ends_with(['K', 'k', 'M', 'G']) { "iB" } else { "" };
+    format!("{size}{binary}").parse::<bytesize::ByteSize>().ok().map(|size| size.0)
+}
+
+/// Says why a program is missing.
+struct Missing(Arc<Shared>);
+
+struct NotFound(String, Arc<Shared>);
+
+impl CommandResolver for Missing {
+    fn resolve(&self, name: &str) -> Option<Arc<dyn Builtin>> {
+        Some(Arc::new(NotFound(name.to_owned(), self.0.clone())))
+    }
+}
+
+#[async_trait]
+impl Builtin for NotFound {
+    async fn execute(&self, _: BuiltinContext<'_>) -> Result<ExecResult> {
+        let note = format!("This project's embedded shell runs no real programs and has no network; `ls /bin` lists its commands. {USE_DOCKER}");
+        let mut notes = lock(&self.1.notes);
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+        Ok(ExecResult::err(format!("bash: {}: command not found\n", self.0), 127))
+    }
+}
+
+/// chuk-virtual-shell's `script FILE…`, which runs each file.
+struct Script;
+
+#[async_trait]
+impl Builtin for Script {
+    async fn execute(&self, _: BuiltinContext<'_>) -> Result<ExecResult> {
+        Ok(ExecResult::err("usage: script FILE...\n", 2))
+    }
+
+    async fn execution_plan(&self, context: &BuiltinContext<'_>) -> Result<Option<ExecutionPlan>> {
+        let commands: Vec<_> = context.args.iter().map(|file| sub_command("bash", std::slice::from_ref(file), context)).collect();
+        Ok((!commands.is_empty()).then_some(ExecutionPlan::Batch { commands }))
+    }
+}
+
+fn sub_command(name: &str, arguments: &[String], context: &BuiltinContext<'_>) -> SubCommand {
+    SubCommand { name: name.to_owned(), args: arguments.to_vec(), stdin: context.stdin.cloned(), assignments: Vec::new() }
+}
+
+/// Prints the worker's standard input, until it is called again with the script's exit code.
+struct Input(Arc<Shared>);
+
+#[async_trait]
+impl Command for Input {
+    async fn execute(&self, context: CommandContext<'_>) -> Result<CommandStatus> {
+        if let [code] = context.args {
+            *lock(&self.0.exit_code) = code.parse().ok();
+            self.0.ended.notify_one();
+            return Ok(CommandStatus::success());
+        }
+        let read = || {
+            let mut buffer = vec![0; 64 << 10];
+            let size = std::io::stdin().read(&mut buffer).unwrap_or(0);
+            buffer.truncate(size);
+            buffer
+        };
+        let feed = async {
+            while let Ok(data) = tokio::task::spawn_blocking(read).await
+                && !data.is_empty()
+                && context.stdout.write_all(&data).await.is_ok()
+            {}
+        };
+        tokio::select! { () = feed => {}, () = self.0.ended.notified() => {} }
+        Ok(CommandStatus::success())
+    }
+}

@@ -1,0 +1,76 @@
+//! The interpreter's own commands that can cut a result short. Each runs in a shell of its own, where
+//! no pipe or redirection can hide that it did.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bashkit::{Builtin, BuiltinContext, ExecOptions, ExecResult, FileSystem, Result, async_trait};
+use dsh_sandbox::lock;
+
+use super::{Shared, install_unwatched};
+use crate::worker::shell::unlimited;
+
+pub const NAMES: [&str; 5] = ["expand", "find", "numfmt", "sed", "tar"];
+
+/// The interpreter's `tar` writes no more of a name than this.
+const MAX_MEMBER_NAME: usize = 100;
+
+pub struct Watched {
+    pub name: &'static str,
+    pub shared: Arc<Shared>,
+}
+
+#[async_trait]
+impl Builtin for Watched {
+    async fn execute(&self, context: BuiltinContext<'_>) -> Result<ExecResult> {
+        if self.name == "tar" && let Some(name) = long_member(&context).await {
+            let why = format!("tar: {name}: over the limit of {MAX_MEMBER_NAME} bytes for a name in an archive");
+            *lock(&self.shared.cut) = Some(format!("{why}."));
+            return Ok(ExecResult::err(why + "\n", 2));
+        }
+        let builder = install_unwatched(unlimited(), &self.shared).fs(context.fs.clone()).rootfs(false).cwd(&*context.cwd);
+        let mut bash = context.env.iter().fold(builder, |builder, (name, value)| builder.env(name, value)).build();
+        let options = ExecOptions::new().positional(context.args).stdin(context.stdin.cloned().unwrap_or_default());
+        let mut result = bash.exec_with_options(&format!(r#"{} "$@""#, self.name), options).await?;
+        if self.shared.watch_for_cuts(result.stderr.as_bytes()) {
+            result.exit_code = result.exit_code.max(1);
+        }
+        Ok(ExecResult { stdout: result.stdout, stderr: result.stderr, exit_code: result.exit_code, ..ExecResult::default() })
+    }
+}
+
+/// A name that is too long, at or below an operand of a `tar` that makes an archive.
+async fn long_member(context: &BuiltinContext<'_>) -> Option<String> {
+    let creates = |(index, word): (usize, &String)| {
+        word == "--create" || (!word.starts_with("--") && (index == 0 || word.starts_with('-')) && word.contains('c'))
+    };
+    if !context.args.iter().enumerate().any(creates) {
+        return None;
+    }
+    let (mut base, mut words) = (context.cwd.clone(), context.args.iter());
+    while let Some(word) = words.next() {
+        if word == "-C" {
+            base.push(words.next()?);
+        } else if word.starts_with('-') && word.ends_with('f') {
+            words.next();
+        } else if let Some(name) = long_name(&*context.fs, &base, word).await {
+            return Some(name);
+        }
+    }
+    None
+}
+
+async fn long_name(files: &dyn FileSystem, base: &Path, operand: &str) -> Option<String> {
+    let mut waiting = vec![PathBuf::from(operand)];
+    while let Some(name) = waiting.pop() {
+        let path = bashkit::normalize_path(&base.join(&name));
+        let Ok(found) = files.lstat(&path).await else { continue };
+        if name.as_os_str().len() + usize::from(found.file_type.is_dir()) > MAX_MEMBER_NAME {
+            return Some(name.display().to_string());
+        }
+        if found.file_type.is_dir() {
+            waiting.extend(files.read_dir(&path).await.into_iter().flatten().map(|entry| name.join(entry.name)));
+        }
+    }
+    None
+}

@@ -1,0 +1,178 @@
+//! One command's interpreter: setting it up, running the command, and wording how it ended.
+
+use std::future::ready;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bashkit::{Bash, BashBuilder, Error, ExecOptions, ExecutionLimits, MemoryLimits, SessionLimits, ShellState};
+use dsh_protocol::process::{Channel, Launch};
+use dsh_protocol::{HOME_DIR, message};
+use dsh_sandbox::lock;
+use dsh_sandbox::sessions::MAX_STATE_BYTES;
+
+use super::commands::{self, Shared};
+use super::state::EXTENDED_GLOBS;
+use super::wire::{Job, Outcome, Report};
+use super::{Line, State, syntax};
+
+/// Stands for no limit, and leaves room for the interpreter's arithmetic. Time and memory are
+/// limited from outside, where reaching either can be named.
+const PLENTY: usize = usize::MAX >> 8;
+pub const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
+
+const HISTORY_ENTRIES: usize = 100;
+const HISTORY_CHARS: usize = 200;
+
+/// The interpreter takes standard input only whole or from a pipeline, so a command feeds one.
+const WITH_INPUT: &str = r#"__dsh_input | { (__dsh_script=$1; shift; eval "$__dsh_script"); __dsh_input $?; }"#;
+
+pub struct Shell {
+    pub launch: Launch,
+    bash: Bash,
+    fresh: ShellState,
+    shared: Arc<Shared>,
+}
+
+/// An interpreter with its counting limits lifted.
+pub fn unlimited() -> BashBuilder {
+    let execution = ExecutionLimits {
+        max_work_units: PLENTY as u64,
+        max_aggregate_input_bytes: PLENTY as u64,
+        max_live_intermediate_bytes: PLENTY as u64,
+        max_commands: PLENTY,
+        max_loop_iterations: PLENTY,
+        max_total_loop_iterations: PLENTY,
+        timeout: FOREVER,
+        parser_timeout: FOREVER,
+        max_input_bytes: PLENTY,
+        max_parser_operations: PLENTY,
+        max_stdout_bytes: PLENTY,
+        max_stderr_bytes: PLENTY,
+        max_word_split_fields: PLENTY,
+        max_word_split_bytes: PLENTY,
+        max_background_jobs: 1024,
+        ..ExecutionLimits::default()
+    };
+    let memory = MemoryLimits {
+        max_variable_count: PLENTY,
+        max_total_variable_bytes: PLENTY,
+        max_array_entries: PLENTY,
+        max_function_count: PLENTY,
+        max_function_body_bytes: PLENTY,
+    };
+    Bash::builder().limits(execution).memory_limits(memory).session_limits(SessionLimits::unlimited())
+}
+
+impl Shell {
+    pub fn new(line: &Arc<Line>, launch: &Launch) -> Self {
+        let shared = Shared::new(line.clone());
+        let user = launch.environment.get("USER").map_or("agent", String::as_str);
+        let home = launch.environment.get("HOME").map_or(HOME_DIR, String::as_str);
+        let mut builder = commands::install(unlimited(), &shared).fs(shared.files.clone());
+        builder = builder.username(user).hostname("dsh").cwd(&launch.directory);
+        let path = format!("{home}/bin:{home}/.local/bin:/usr/local/bin:/usr/bin:/bin");
+        let usual = [("HOME", home), ("LOGNAME", user), ("PATH", &path), ("SHELL", "/bin/bash"), ("TERM", "dumb"), ("LANG", "C.UTF-8")];
+        for (name, value) in usual.into_iter().chain(launch.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()))) {
+            builder = builder.env(name, value);
+        }
+        let mut bash = builder.build();
+        let mut fresh = bash.shell_state();
+        for variables in [&mut fresh.env, &mut fresh.variables] {
+            variables.remove(commands::PYTHON_SWITCH);
+            variables.insert("PWD".to_owned(), launch.directory.clone());
+        }
+        fresh.variables.insert("SHOPT_expand_aliases".to_owned(), "1".to_owned());
+        bash.restore_shell_state(&fresh);
+        Self { launch: launch.clone(), bash, fresh, shared }
+    }
+
+    pub async fn run(&mut self, job: &Job) -> Outcome {
+        let started = Instant::now();
+        *lock(&self.shared.history) = job.state.history.clone();
+        let ran = match self.enter(&job.state).await.and_then(|()| syntax::check_braces(&job.script)) {
+            Ok(()) => self.execute(job).await,
+            Err(why) => Err(why),
+        };
+        let mut notes = std::mem::take(&mut *lock(&self.shared.notes));
+        let mut exit_code = ran.unwrap_or_else(|why| {
+            notes.extend(Some(why).filter(|why| !why.is_empty()));
+            1
+        });
+        if let Some(cut) = lock(&self.shared.cut).take() {
+            notes.push(format!("A result is incomplete. {cut}"));
+            exit_code = exit_code.max(1);
+        }
+
+        let mut state = State::between(&self.fresh, &self.bash.shell_state(), &self.launch.directory);
+        state.history = std::mem::take(&mut *lock(&self.shared.history));
+        state.history.push((job.script.chars().take(HISTORY_CHARS).collect(), started.elapsed().as_millis() as u64));
+        state.history.drain(..state.history.len().saturating_sub(HISTORY_ENTRIES));
+        let fits = message::encode(&state).is_ok_and(|bytes| bytes.len() <= MAX_STATE_BYTES);
+        if !fits {
+            notes.push("The shell's variables are too large to keep in a session.".to_owned());
+        }
+        Outcome { exit_code, notes, state: fits.then_some(state) }
+    }
+
+    /// If the session's directory is gone, the command must not run: somewhere else it could do
+    /// harm. The session moves to the working directory, so the next command does.
+    async fn enter(&mut self, state: &State) -> Result<(), String> {
+        if state.is_fresh() {
+            return Ok(());
+        }
+        let mut shell = self.fresh.clone();
+        if !state.functions.is_empty() {
+            shell.variables.insert(EXTENDED_GLOBS.to_owned(), "1".to_owned());
+            self.bash.restore_shell_state(&shell);
+            for source in state.functions.values() {
+                let _ = self.bash.exec(source).await;
+            }
+            shell = ShellState { functions: self.bash.shell_state().functions, ..self.fresh.clone() };
+        }
+        state.restore(&mut shell);
+        let mut entered = Ok(());
+        if let Some(directory) = &state.directory {
+            if self.bash.fs().stat(Path::new(directory)).await.is_ok_and(|found| found.file_type.is_dir()) {
+                shell.cwd = directory.into();
+                for variables in [&mut shell.env, &mut shell.variables] {
+                    variables.insert("PWD".to_owned(), directory.clone());
+                }
+            } else {
+                let home = &self.launch.directory;
+                let complaint = format!("dsh: cannot enter {directory}, so the command was not run. The session is now in {home}.\n");
+                let _ = self.shared.line.tell(&Report::Output(Channel::Stderr, complaint.into_bytes().into()));
+                entered = Err(String::new());
+            }
+        }
+        self.bash.restore_shell_state(&shell);
+        entered
+    }
+
+    /// Returns the exit code, or why the interpreter gave up.
+    async fn execute(&mut self, job: &Job) -> Result<i32, String> {
+        let shared = &self.shared;
+        let output = |channel: Channel| {
+            move |data: Vec<u8>| {
+                if channel == Channel::Stderr {
+                    shared.watch_for_cuts(&data);
+                }
+                ready(shared.line.tell(&Report::Output(channel, data.into())).map_err(Error::from))
+            }
+        };
+        let execution = match job.has_input {
+            true => self.bash.execute(WITH_INPUT).options(ExecOptions::new().positional([&job.script])),
+            false => self.bash.execute(&job.script).options(ExecOptions::new().stdin("")),
+        };
+        match execution.stdout_fn(output(Channel::Stdout)).stderr_fn(output(Channel::Stderr)).await {
+            Ok(result) => Ok(lock(&shared.exit_code).unwrap_or(result.exit_code)),
+            Err(Error::ResourceLimit(limit)) => Err(format!("Stopped at a limit of the embedded shell: {limit}.")),
+            Err(error) => {
+                let syntax = error.syntax_report("bash", &job.script);
+                let (text, exit_code) = syntax.map_or_else(|| (format!("bash: {error}\n"), 1), |report| (report, 2));
+                let _ = shared.line.tell(&Report::Output(Channel::Stderr, text.into_bytes().into()));
+                Ok(exit_code)
+            }
+        }
+    }
+}

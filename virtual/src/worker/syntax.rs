@@ -1,0 +1,97 @@
+//! What can be told of a script before it runs.
+
+use std::sync::LazyLock;
+
+use bashkit::parser::Parser;
+use regex::Regex;
+use serde_json::Value;
+
+/// The interpreter leaves a longer range unexpanded, and cuts a larger product short, both in silence.
+const MAX_RANGE: u128 = 10_000;
+const MAX_PRODUCT: u128 = 40_000;
+
+static RANGE: LazyLock<Result<Regex, regex::Error>> =
+    LazyLock::new(|| Regex::new(r"\{(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})(?:\.\.(-?[0-9]{1,18}))?\}"));
+
+/// Whether another line could make a script of it.
+pub fn is_unfinished(script: &str) -> bool {
+    let trailing_backslashes = script.len() - script.trim_end_matches('\\').len();
+    let hints = ["unterminated", "end of file", "end of input", "EOF", "expected"];
+    let wants_more = |error: bashkit::Error| {
+        let message = error.to_string();
+        !message.contains("unexpected token") && hints.iter().any(|hint| message.contains(hint))
+    };
+    trailing_backslashes % 2 == 1 || Parser::new(script).parse().is_err_and(wants_more) || has_open_heredoc(script)
+}
+
+/// The parser lets the end of a script close one.
+fn has_open_heredoc(script: &str) -> bool {
+    script.contains("<<") && Parser::new(&format!("{script}\n)")).parse().is_ok()
+}
+
+/// Refuses a script whose brace expansions would come out wrong.
+pub fn check_braces(script: &str) -> Result<(), String> {
+    if !script.contains("..") || !is_too_wide(script) {
+        return Ok(());
+    }
+    let tree = serde_json::to_value(Parser::new(script).parse_recovering().0).unwrap_or_default();
+    match has_wide_word(&tree) {
+        true => Err(format!(
+            "Nothing ran: a brace expansion is over the embedded shell's limit of {MAX_RANGE} numbers in a range and {MAX_PRODUCT} words in all. Use $(seq …) or for ((…))."
+        )),
+        false => Ok(()),
+    }
+}
+
+fn is_too_wide(text: &str) -> bool {
+    let Ok(range) = &*RANGE else { return false };
+    text.split_whitespace().any(|word| {
+        let sizes: Vec<u128> = range
+            .captures_iter(word)
+            .map(|found| {
+                let number = |group| found.get(group).and_then(|digits| digits.as_str().parse::<i128>().ok()).unwrap_or(1);
+                number(1).abs_diff(number(2)) / number(3).unsigned_abs().max(1) + 1
+            })
+            .collect();
+        sizes.iter().any(|size| *size > MAX_RANGE) || sizes.into_iter().fold(1, u128::saturating_mul) > MAX_PRODUCT
+    })
+}
+
+/// Quoted text and here-documents are not expanded.
+fn has_wide_word(node: &Value) -> bool {
+    match node {
+        Value::Array(items) => items.iter().any(has_wide_word),
+        Value::Object(fields) if fields.get("kind").and_then(Value::as_str).is_some_and(|kind| kind.starts_with("Here")) => false,
+        Value::Object(fields) => {
+            let parts = fields.get("parts").and_then(Value::as_array).filter(|_| node["quoted"] == false);
+            let literal: String = parts.into_iter().flatten().filter_map(|part| part["Literal"].as_str()).collect();
+            is_too_wide(&literal) || fields.values().any(has_wide_word)
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unfinished_scripts_are_told_from_wrong_ones() {
+        for script in ["if true; then", "for i in 1; do echo", "echo 'a", "f() {", "a |", "a &&", "echo \\", "cat <<E\nx", "echo $(", "case a in"] {
+            assert!(is_unfinished(script), "{script}");
+        }
+        for script in ["echo a", "", "fi", "echo )", "echo \\\\", "cat <<E\nx\nE", "cat <<< a"] {
+            assert!(!is_unfinished(script), "{script}");
+        }
+    }
+
+    #[test]
+    fn only_braces_that_would_be_expanded_wrongly_are_refused() {
+        for script in ["echo {1..10001}", "for i in x{0..20000}; do :; done", "a=({1..300}{1..300})", "echo $(echo {-9000..9000})"] {
+            assert!(check_braces(script).is_err(), "{script}");
+        }
+        for script in ["echo {1..10000}", "echo {1..90000..10}", "echo '{1..20000}' \"{1..20000}\"", "cat <<E\n{1..20000}\nE"] {
+            assert_eq!(check_braces(script), Ok(()), "{script}");
+        }
+    }
+}
