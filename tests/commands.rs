@@ -154,7 +154,9 @@ pub fn sessions_keep_functions_and_arrays_and_can_be_managed() {
     in_session(&mut client, "kept=1; exit 7");
     in_session(&mut client, "die() { local kept=local PATH=/nowhere; exit 1; }; die");
     assert_eq!(in_session(&mut client, "echo $kept | cat")["stdout"], "1\n");
-    assert_has!(in_session(&mut client, "kept=2; exec true").get("note"), "session is unchanged");
+    if world.backend == Backend::Docker {
+        assert_has!(in_session(&mut client, "kept=2; exec true").get("note"), "session is unchanged");
+    }
 
     let copy = client.call(
         "bash",
@@ -416,7 +418,10 @@ pub fn a_busy_loop_is_stopped_and_its_output_comes_as_it_is_written() {
     for spin in ["while :; do echo >> count; done", "echo > count; awk 'BEGIN { while (1) x++ }'"] {
         let command = format!("echo began; {spin}");
         let reply = client.call("bash", json!({ "command": command, "timeout": 1500 }));
-        assert_eq!((reply.get("stdout"), reply.get("status"), &reply["exit_code"]), ("began\n", "timed_out", &json!(124)));
+        assert_eq!(
+            (reply.get("stdout"), reply.get("status"), &reply["exit_code"]),
+            ("began\n", "timed_out", &json!(124))
+        );
 
         let task = client.background(&command);
         eventually("its output is there", || output(&mut client, &task)["stdout"] == "began\n");

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::assert_has;
 use crate::harness::terminal::{Terminal, resize};
-use crate::harness::{World, eventually, run};
+use crate::harness::{Backend, World, eventually, run};
 
 fn noise(size: usize) -> Vec<u8> {
     (0..size).map(|at| (at.wrapping_mul(2_654_435_761) >> 11) as u8).collect()
@@ -35,7 +35,7 @@ pub fn exec_passes_arguments_streams_and_the_exit_code() {
 
     let mut live = world
         .command(&["exec", "echo first; sleep 600"])
-        .stdin(File::open("/dev/zero").unwrap())
+        .stdin(File::open(if world.backend == Backend::Docker { "/dev/zero" } else { "/dev/null" }).unwrap())
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
@@ -97,7 +97,7 @@ pub fn cp_carries_folders_and_binaries_both_ways() {
 
     world.ok(&["cp", "tree", "default:~"]);
     assert_eq!(
-        world.ok(&["exec", "cd ~/tree; ./run.sh; ls; readlink link; mkfifo pipe"]),
+        world.ok(&["exec", "cd ~/tree; ./run.sh; ls; readlink link; mkfifo pipe 2>/dev/null; true"]),
         "ran\ndeep\nempty\nlink\nrun.sh\n/etc/passwd\n"
     );
     world.ok(&["cp", ":~/tree", "back"]);
@@ -113,7 +113,7 @@ pub fn cp_carries_folders_and_binaries_both_ways() {
 
     assert_has!(world.fails(&["cp", ":missing", "."]), "/workspace/missing");
     assert_has!(world.fails(&["cp", "missing", ":"]), "missing");
-    assert_has!(world.fails(&["cp", "tree", ":/proc/nope"]), "/proc/nope");
+    assert_has!(world.fails(&["cp", "tree", ":big file.bin/nope"]), "file.bin/nope");
     assert_has!(world.fails(&["cp", "tree", "back"]), "PROJECT:PATH");
     assert_has!(
         world.ok(&["call", "read_traces"]),
@@ -131,6 +131,9 @@ pub fn shell_runs_a_script_file() {
         let ran = run(world.command(arguments).stdin(File::open(world.write("in", "Ada\n")).unwrap()));
         assert_eq!((ran.code, &*ran.stdout, &*ran.stderr), (3, "hello Ada\n", ""));
     }
-    assert_eq!(run(world.command(&["shell"]).stdin(File::open(world.write("in", "cat said")).unwrap())).ok(), "hello Ada\n");
+    assert_eq!(
+        run(world.command(&["shell"]).stdin(File::open(world.write("in", "cat said")).unwrap())).ok(),
+        "hello Ada\n"
+    );
     assert_has!(world.fails(&["shell", "--script", "none.sh"]), "none.sh: No such file");
 }

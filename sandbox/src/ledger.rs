@@ -69,7 +69,10 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
         let folder = state.join("tasks");
         Arc::new(Self {
             sessions: Sessions::open(state.join("sessions")),
-            all: Mutex::new(task::load_all(&folder, &format!("{cause} while this ran, so its outcome is unknown."))),
+            all: Mutex::new(task::load_all(
+                &folder,
+                &format!("{cause} while this ran, so its outcome is unknown."),
+            )),
             folder,
             live: Mutex::default(),
             stirred: Notify::new(),
@@ -85,12 +88,17 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
             Request::EndTasks(call) => answer(channel, call, |call| self.end_all(call.reason)).await,
             Request::Wait(call) => answer(channel, call, |call| self.wait(call)).await,
             Request::ReadOutput(call) => {
-                answer(channel, call, async |call| Ok(self.find(&call.id)?.read(call.offset..call.end, call.only))).await
+                answer(channel, call, async |call| {
+                    Ok(self.find(&call.id)?.read(call.offset..call.end, call.only))
+                })
+                .await
             }
             Request::Kill(call) => answer(channel, call, |call| self.kill(call.id)).await,
             Request::Running(call) => answer(channel, call, async |_| Ok(self.running())).await,
             Request::Sessions(call) => answer(channel, call, async |_| Ok(sessions.list())).await,
-            Request::GetSession(call) => answer(channel, call, async |call| sessions.get(self.vouch(&call.id))).await,
+            Request::GetSession(call) => {
+                answer(channel, call, async |call| sessions.get(self.vouch(&call.id))).await
+            }
             Request::DestroySession(call) => {
                 answer(channel, call, async |call| sessions.destroy(self.vouch(&call.id))).await
             }
@@ -221,7 +229,15 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
 
     /// Records how a task ended, and keeps the state that it left.
     pub fn conclude(self: &Arc<Self>, task: &Task<C>, start: &Start, ending: Ending<S>) {
-        let Ending { exit_code, sentence, mut notes, states: (before, after), started, output_closed, followed } = ending;
+        let Ending {
+            exit_code,
+            sentence,
+            mut notes,
+            states: (before, after),
+            started,
+            output_closed,
+            followed,
+        } = ending;
         let (status, exit_code) = match (exit_code, sentence) {
             (Some(0), _) => (Status::Completed, Some(0)),
             (Some(code), _) => (Status::Failed, Some(code)),

@@ -9,7 +9,11 @@ type ReadAt<'a> = &'a dyn Fn(&mut [u8], u64) -> io::Result<usize>;
 
 /// The offset of a line, counted from 0, or from the end if negative.
 pub fn seek(read_at: ReadAt<'_>, size: u64, line: i64) -> io::Result<u64> {
-    if line < 0 { line_from_end(read_at, size, line.unsigned_abs()) } else { line_from_start(read_at, line as u64) }
+    if line < 0 {
+        line_from_end(read_at, size, line.unsigned_abs())
+    } else {
+        line_from_start(read_at, line as u64)
+    }
 }
 
 fn line_from_start(read_at: ReadAt<'_>, mut lines: u64) -> io::Result<u64> {
@@ -64,8 +68,14 @@ mod tests {
             (&long, 2, block + 2),
             (&long, -2, block),
         ] {
-            let read_at = |buffer: &mut [u8], offset| io::Read::read(&mut &text.as_bytes()[offset as usize..], buffer);
-            assert_eq!(seek(&read_at, text.len() as u64, line).unwrap(), offset, "line {line} of {} bytes", text.len());
+            let read_at =
+                |buffer: &mut [u8], offset| io::Read::read(&mut &text.as_bytes()[offset as usize..], buffer);
+            assert_eq!(
+                seek(&read_at, text.len() as u64, line).unwrap(),
+                offset,
+                "line {line} of {} bytes",
+                text.len()
+            );
         }
     }
 }

@@ -87,7 +87,9 @@ impl Hunter<'_> {
         let hunt = self.hunt;
         match &self.pattern {
             // A symlink has a name to find, but is not followed for its content.
-            None if matches!(kind, Kind::File | Kind::Symlink) && hunt.wants(path) => _ = hunt.add(path, 0, String::new()),
+            None if matches!(kind, Kind::File | Kind::Symlink) && hunt.wants(path) => {
+                _ = hunt.add(path, 0, String::new())
+            }
             Some(pattern) if kind == Kind::File && hunt.wants(path) => {
                 let sink = sinks::Bytes(|line, text| Ok(hunt.add(path, line, excerpt(pattern, text))));
                 if open().and_then(|file| self.searcher.search_reader(pattern, file, sink)).is_err() {
@@ -141,7 +143,8 @@ impl Hunt {
     fn wants(&self, path: &Path) -> bool {
         self.glob.as_ref().is_none_or(|glob| {
             // The matcher panics on a path that it cannot make relative.
-            let below = path.strip_prefix(&glob.base).unwrap_or(Path::new(path.file_name().unwrap_or_default()));
+            let below =
+                path.strip_prefix(&glob.base).unwrap_or(Path::new(path.file_name().unwrap_or_default()));
             glob.rule.matched_path_or_any_parents(below, false).is_ignore() != glob.inverted
         })
     }

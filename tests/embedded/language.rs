@@ -26,15 +26,31 @@ fn everyday_scripts_do_what_they_do_in_bash() {
     let (mut alike, mut surprises) = (BTreeSet::new(), Vec::new());
     for (number, (name, script)) in scripts().into_iter().enumerate() {
         let [theirs, ours] = clients.each_mut().map(|client| {
-            client.call("bash", json!({ "command": format!("mkdir {number}; cd {number}\n{script}"), "timeout": 60_000 }))
+            client.call(
+                "bash",
+                json!({ "command": format!("mkdir {number}; cd {number}\n{script}"), "timeout": 60_000 }),
+            )
         });
         let same = (&theirs["stdout"], &theirs["exit_code"]) == (&ours["stdout"], &ours["exit_code"]);
         if same == manual.contains(&format!("<!-- {name} -->")) {
-            surprises.push(format!("### {name}\n{script}\nbash: {} {}\nours: {} {} {} {}", theirs["exit_code"], theirs["stdout"], ours["exit_code"], ours["stdout"], ours["stderr"], ours["note"]));
+            surprises.push(format!(
+                "### {name}\n{script}\nbash: {} {}\nours: {} {} {} {}",
+                theirs["exit_code"],
+                theirs["stdout"],
+                ours["exit_code"],
+                ours["stdout"],
+                ours["stderr"],
+                ours["note"]
+            ));
         }
         alike.extend(same.then_some(name));
     }
-    assert!(surprises.is_empty(), "{} differ from what the manual says:\n{}", surprises.len(), surprises.join("\n"));
+    assert!(
+        surprises.is_empty(),
+        "{} differ from what the manual says:\n{}",
+        surprises.len(),
+        surprises.join("\n")
+    );
     assert!(alike.len() >= 150, "{}", alike.len());
 }
 
@@ -45,8 +61,15 @@ fn all_of_chuk_s_commands_are_there() {
     let names = "cd pwd ls tree cat cp df du echo find mkdir more mv quota rm rmdir touch awk diff grep head tail patch sed sort uniq wc \
         alias unalias env export [ test true false clear date exit help history python python3 script sh sleep time timings uptime which whoami";
     assert_eq!(names.split(' ').count(), 50);
-    assert_eq!(client.sh(&format!("set -f; for name in {names} gcc; do type $name >/dev/null 2>&1 || echo $name; done")), "gcc\n");
-    let mut run = |command: &str| client.ok("bash", json!({ "command": command, "session_id": "s" })).get("stdout").to_owned();
+    assert_eq!(
+        client.sh(&format!(
+            "set -f; for name in {names} gcc; do type $name >/dev/null 2>&1 || echo $name; done"
+        )),
+        "gcc\n"
+    );
+    let mut run = |command: &str| {
+        client.ok("bash", json!({ "command": command, "session_id": "s" })).get("stdout").to_owned()
+    };
     for (command, expected) in [
         ("mkdir d; echo 'echo ran' > d/f; script d/f d/f", "ran\nran\n"),
         ("history", "    1  mkdir d;"),
@@ -74,7 +97,12 @@ fn what_it_cannot_do_points_to_docker() {
     let world = World::on(Backend::Sqlite);
     let mut client = world.serve_text();
     for command in ["gcc a.c", "curl localhost", "git status", "pip install x"] {
-        assert_has!(client.fails("bash", json!({ "command": command })), "command not found", "exit 127", "--backend docker");
+        assert_has!(
+            client.fails("bash", json!({ "command": command })),
+            "command not found",
+            "exit 127",
+            "--backend docker"
+        );
     }
     for (tool, arguments) in [
         ("expose_port", json!({ "port": 8000 })),

@@ -13,8 +13,14 @@ use crate::harness::{Backend, Client, World, run};
 fn without_docker(world: &World, arguments: &[&str]) -> Command {
     let mut command = world.command_for("unshare");
     let hide = r#"mount -t tmpfs none /run && PATH=$PWD/bin HOME=$PWD exec "$@""#;
-    command.args(["--map-root-user", "--mount", "sh", "-c", hide, "sh", env!("CARGO_BIN_EXE_dsh")]).args(arguments);
-    command.env_remove("DOCKER_HOST").env_remove("DOCKER_CONTEXT").env_remove("DOCKER_CONFIG").env_remove("XDG_RUNTIME_DIR");
+    command
+        .args(["--map-root-user", "--mount", "sh", "-c", hide, "sh", env!("CARGO_BIN_EXE_dsh")])
+        .args(arguments);
+    command
+        .env_remove("DOCKER_HOST")
+        .env_remove("DOCKER_CONTEXT")
+        .env_remove("DOCKER_CONFIG")
+        .env_remove("XDG_RUNTIME_DIR");
     command
 }
 
@@ -23,7 +29,11 @@ fn without_docker_the_default_project_is_virtual_and_stays_so() {
     let world = World::on(Backend::Docker);
     let mut client = Client::spawn(without_docker(&world, &["serve"]));
     assert_has!(client.initialize("2025-11-25")["instructions"], "virtual", "no real programs");
-    assert_has!(client.sh("echo kept > file; hostname"), "dsh\n", "created as virtual, since there is no Docker");
+    assert_has!(
+        client.sh("echo kept > file; hostname"),
+        "dsh\n",
+        "created as virtual, since there is no Docker"
+    );
     assert_eq!(client.sh("cat file"), "kept\n");
 
     assert_eq!(world.serve().ok("whoami", json!({}))["backend"], "virtual");
@@ -63,9 +73,24 @@ fn nothing_of_the_host_is_in_reach() {
 fn settings_for_another_backend_are_refused() {
     let world = World::on(Backend::Sqlite).with_settings("ports = [{ host = 8000, container = 80 }]");
     assert_has!(world.fails(&["exec", "true"]), "the virtual backend has no `ports`");
-    assert_has!(world.fails(&["create", "a", "--backend", "virtual", "--image", "x"]), "--image is for --backend docker");
-    assert_has!(world.fails(&["create", "a", "--backend", "docker", "--preset", "default"]), "--backend virtual");
+    assert_has!(
+        world.fails(&["create", "a", "--backend", "virtual", "--image", "x"]),
+        "--image is for --backend docker"
+    );
+    assert_has!(
+        world.fails(&["create", "a", "--backend", "docker", "--preset", "default"]),
+        "--backend virtual"
+    );
     assert_has!(world.fails(&["create", "a", "--storage", "floppy"]), "sqlite, memory and s3://");
+}
+
+#[test]
+fn a_silent_pipe_does_not_hold_up_a_command() {
+    let world = World::on(Backend::Sqlite);
+    let (silent, _open) = std::io::pipe().unwrap();
+    let ran = run(world.command(&["exec", "hostname"]).stdin(silent));
+    assert_eq!((ran.code, &*ran.stdout), (0, "dsh\n"));
+    assert_has!(ran.stderr, "ran without it");
 }
 
 #[test]

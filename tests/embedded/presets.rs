@@ -62,13 +62,18 @@ fn a_chuk_sandbox_s_limits_bind_the_shell_and_the_tools_alike() {
     let made = world.run(&["create", "default", "--preset", "mine.yaml"]);
     assert_has!(made.stderr, "without `mcp_servers`");
     let mut client = world.serve_text();
-    assert_eq!(client.sh("echo $GREETING; pwd; ls /; ls keys; ln -s keys/private way; cat README"), "hello there\n/home/me\nhome\ntmp\nwelcome");
+    assert_eq!(
+        client.sh("echo $GREETING; pwd; ls /home; ls keys; ln -s keys/private way; cat README"),
+        "hello there\n/home/me\nme\nwelcome"
+    );
 
     let refused = |client: &mut crate::harness::Client, path: &str, size: usize, limit: &str| {
         let content = "x".repeat(size);
         assert_has!(client.fails("write_file", json!({ "path": path, "content": content })), limit);
         let python = format!("python3 -c 'open(\"{path}\", \"w\").write(\"{content}\")'");
-        for command in [format!("printf {content} > {path}"), format!("printf {content} | tee {path}"), python] {
+        for command in
+            [format!("printf {content} > {path}"), format!("printf {content} | tee {path}"), python]
+        {
             assert!(client.bash(&command).is_error, "{command}");
         }
         assert_has!(client.bash(&format!("printf {content} > {path}")).text, limit);
@@ -85,7 +90,14 @@ fn a_chuk_sandbox_s_limits_bind_the_shell_and_the_tools_alike() {
     refused(&mut client, "four", 1, "max_files");
     client.sh("rm one; printf %01000d 0 > four");
 
-    for command in ["cat way/key", "cat keys/private/key", "mv keys open", "rm -r keys", "cp -r keys /tmp; cat /tmp/keys/private/key", "mv two two.exe"] {
+    for command in [
+        "cat way/key",
+        "cat keys/private/key",
+        "mv keys open",
+        "rm -r keys",
+        "cp -r keys /tmp; cat /tmp/keys/private/key",
+        "mv two two.exe",
+    ] {
         let reply = client.bash(command);
         assert!(reply.is_error && !reply.text.contains("secret"), "{command}: {}", reply.text);
     }

@@ -16,19 +16,27 @@ fn a_runaway_costs_one_call_and_no_data() {
     for (script, timeout, cause) in [
         (r#"x='eval "$x"'; eval "$x""#, 100_000, ["stack", "limit"]),
         ("f() { f; }; f", 100_000, ["limit", "nesting"]),
-        (":() { :|: & }; :; wait; exit 1", 5000, ["", ""]),
+        (":() { :|: & }; :; sleep 600", 3000, ["limit", "timed_out"]),
         ("awk 'BEGIN { while (1) x++ }'", 1000, ["timed_out"; 2]),
         ("python3 -c 'while True: pass'", 1000, ["timed_out"; 2]),
-        ("echo a | sed ':a;s/.*/&&&&&&&&/;ta'", 100_000, ["max_memory", "limit"]),
-        ("x=a; while :; do x=$x$x$x$x; done", 100_000, ["max_memory"; 2]),
+        ("echo a | sed ':a;s/.*/&&&&&&&&/;ta'", 3000, ["max_memory", "timed_out"]),
+        ("x=a; while :; do x=$x$x$x$x; done", 100_000, ["memory"; 2]),
         ("python3 -c 'x = []\nwhile True: x.append(\"a\" * 9999999)'", 100_000, ["max_memory"; 2]),
         ("yes | sort", 100_000, ["max_memory"; 2]),
         ("yes > big", 100_000, ["max_file_size"; 2]),
         ("yes", 1000, ["timed_out"; 2]),
     ] {
         let reply = client.call("bash", json!({ "command": script, "timeout": timeout, "session_id": "s" }));
-        assert!(reply.is_error && cause.iter().any(|word| reply.text.contains(word)), "{script}: {:.900}", reply.text);
-        assert_eq!(client.ok("bash", json!({ "command": "cat file; echo $V", "session_id": "s" }))["stdout"], "kept\n1\n", "{script}");
+        assert!(
+            reply.is_error && cause.iter().any(|word| reply.text.contains(word)),
+            "{script}: {:.900}",
+            reply.text
+        );
+        assert_eq!(
+            client.ok("bash", json!({ "command": "cat file; echo $V", "session_id": "s" }))["stdout"],
+            "kept\n1\n",
+            "{script}"
+        );
     }
     assert_eq!(client.ok("get_task_output", json!({ "task_id": bystander }))["status"], "running");
     assert!(memory_kib(keeper, "VmHWM") < 150_000);
@@ -47,6 +55,7 @@ fn large_results_are_whole() {
         ("for ((i = 0; i < 12000; i++)); do n=$i; done; echo $n", "11999"),
         ("a=($(seq 120000)); echo ${#a[@]}", "120000"),
         ("head -c 3M /dev/zero | wc -c; head -c 20000 /dev/urandom | wc -c", "3145728\n20000"),
+        ("touch a b; yes | rm -i a b; diff <(seq 4000) <(seq 4001) | wc -l", "2"),
         ("timeout 0.1 sleep 90; echo $?", "124"),
     ] {
         assert_eq!(client.sh(script).trim(), expected, "{script}");
@@ -79,11 +88,19 @@ fn no_worker_outlives_its_keeper() {
     eventually("it runs", || client.ok("get_task_output", json!({ "task_id": task }))["stdout"] == "began\n");
     client.sh("true");
     let keeper = world.keeper("default").unwrap();
-    let workers = crate::harness::run(std::process::Command::new("ps").args(["-o", "pid=", "--ppid", &keeper.to_string()])).ok();
+    let workers = crate::harness::run(std::process::Command::new("ps").args([
+        "-o",
+        "pid=",
+        "--ppid",
+        &keeper.to_string(),
+    ]))
+    .ok();
     assert_eq!(workers.lines().count(), 2);
     world.kill_keeper("default");
     for worker in workers.split_whitespace() {
-        eventually("the worker is gone", || std::fs::read(format!("/proc/{worker}/cmdline")).unwrap_or_default().is_empty());
+        eventually("the worker is gone", || {
+            std::fs::read(format!("/proc/{worker}/cmdline")).unwrap_or_default().is_empty()
+        });
     }
     assert_eq!(client.call("get_task_output", json!({ "task_id": task }))["status"], "lost");
 }

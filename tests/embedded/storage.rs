@@ -48,15 +48,19 @@ fn a_crash_leaves_a_patch_whole_or_absent_and_two_servers_lose_nothing() {
     for backend in [Backend::Sqlite, Backend::Folder] {
         let world = World::on(backend);
         let mut clients = [world.serve(), world.serve()];
-        let appends = clients.each_mut().map(|client| client.begin("bash", json!({ "command": "for i in $(seq 200); do echo $i >> log; done" })));
+        let appends = clients.each_mut().map(|client| {
+            client.begin("bash", json!({ "command": "for i in $(seq 200); do echo $i >> log; done" }))
+        });
         clients.iter_mut().zip(appends).for_each(|(client, call)| assert!(!client.finish(call).is_error));
         let [client, _] = &mut clients;
         assert_eq!(client.sh("wc -l < log"), "400\n");
 
-        let files: String = (0..300).map(|number| format!("*** Add File: new/{number}\n+{}\n", "x".repeat(2000))).collect();
+        let files: String =
+            (0..300).map(|number| format!("*** Add File: new/{number}\n+{}\n", "x".repeat(2000))).collect();
         for delay in [0, 5, 20, 60, 150] {
             client.sh("rm -rf new");
-            let call = client.begin("apply_patch", json!({ "patch": format!("*** Begin Patch\n{files}*** End Patch") }));
+            let call = client
+                .begin("apply_patch", json!({ "patch": format!("*** Begin Patch\n{files}*** End Patch") }));
             let journal = world.path("data/projects/default/sandbox/journal");
             let started = std::time::Instant::now();
             while !journal.exists() && started.elapsed().as_secs() < 20 {}
@@ -72,7 +76,10 @@ fn a_crash_leaves_a_patch_whole_or_absent_and_two_servers_lose_nothing() {
 fn a_host_folder_is_shared_with_the_host() {
     let world = World::on(Backend::Folder);
     let shelf = world.write("shelf/book", "old");
-    let world = world.with_settings(&format!("mounts = [{{ host = {:?}, container = '/shelf', readonly = true }}]", shelf.trim_end_matches("/book")));
+    let world = world.with_settings(&format!(
+        "mounts = [{{ host = {:?}, container = '/shelf', readonly = true }}]",
+        shelf.trim_end_matches("/book")
+    ));
     world.ok(&["exec", FILE_WORK]);
     assert_eq!(world.ok(&["exec", LOOK]), SEEN);
     assert_eq!(fs::read_to_string(world.workspace("d/f")).unwrap(), "one\ntwo\n");
@@ -100,7 +107,9 @@ fn s3_holds_plain_objects_lists_in_pages_and_survives_an_outage() {
 
     let old = json!({ "path": "kept", "content": "old", "overwrite": true });
     let big = "x".repeat(2 << 20);
-    let patch = format!("*** Begin Patch\n*** Update File: kept\n@@\n-old\n+new\n*** Add File: big\n+{big}\n*** End Patch");
+    let patch = format!(
+        "*** Begin Patch\n*** Update File: kept\n@@\n-old\n+new\n*** Add File: big\n+{big}\n*** End Patch"
+    );
     for (tool, arguments) in [
         ("write_file", json!({ "path": "kept", "content": big, "overwrite": true })),
         ("apply_patch", json!({ "patch": patch })),
@@ -116,8 +125,18 @@ fn s3_holds_plain_objects_lists_in_pages_and_survives_an_outage() {
     assert_eq!(client.sh("rm -r many; ls"), "a\nbig\nc\nd\nempty\nfirst\nkept\nö ?\n");
 
     world.variables.retain(|(name, _)| !name.ends_with("_KEY") && !name.ends_with("_KEY_ID"));
-    world.variables.extend([("TIGRIS_BUCKET_NAME", "work"), ("TIGRIS_ACCESS_KEY_ID", S3::ID), ("TIGRIS_SECRET_ACCESS_KEY", S3::SECRET)].map(|(name, value)| (name, value.to_owned())));
+    world.variables.extend(
+        [
+            ("TIGRIS_BUCKET_NAME", "work"),
+            ("TIGRIS_ACCESS_KEY_ID", S3::ID),
+            ("TIGRIS_SECRET_ACCESS_KEY", S3::SECRET),
+        ]
+        .map(|(name, value)| (name, value.to_owned())),
+    );
     world.ok(&["create", "tigris", "--preset", "tigris"]);
-    assert_eq!(world.ok(&["exec", "-p", "tigris", "ls; env | grep -c KEY; true"]), "README.txt\ndocuments\nproject\n0\n");
+    assert_eq!(
+        world.ok(&["exec", "-p", "tigris", "ls; env | grep -c KEY; true"]),
+        "README.txt\ndocuments\nproject\n0\n"
+    );
     eventually("the seeds are objects", || s3.get("home/user/README.txt").contains("your home"));
 }

@@ -28,7 +28,7 @@ pub const BUSYBOX: &str = "dsh-test-busybox";
 pub const SOCKET: &str = "/var/run/docker.sock";
 
 /// Generous, since it only ever ends a test that has failed.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The compiled built-in components, in the cache that all worlds share.
 static BUILT_IN: OnceLock<Vec<PathBuf>> = OnceLock::new();
@@ -75,7 +75,8 @@ impl World {
             ("DSH_DATA_DIR", format!("{}/data", folder.path().display())),
             ("DSH_CACHE_DIR", cache.clone()),
         ];
-        let mut world = Self { folder, variables, backend, program: env!("CARGO_BIN_EXE_dsh").into(), user: None };
+        let mut world =
+            Self { folder, variables, backend, program: env!("CARGO_BIN_EXE_dsh").into(), user: None };
         // Once for all tests, so that no server starts a compiler that would outlive its test.
         BUILT_IN.get_or_init(|| {
             let _ = fs::remove_dir_all(&cache);

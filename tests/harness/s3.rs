@@ -24,12 +24,35 @@ impl S3 {
         let listeners = [(); 9].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let [relay, others @ ..] = listeners;
         let ports = others.map(|listener| listener.local_addr().unwrap().port());
-        let names = ["s3.port", "s3.port.grpc", "master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc"];
-        let keys = [("AWS_ACCESS_KEY_ID", Self::ID.to_owned()), ("AWS_SECRET_ACCESS_KEY", Self::SECRET.to_owned())];
+        let names = [
+            "s3.port",
+            "s3.port.grpc",
+            "master.port",
+            "master.port.grpc",
+            "volume.port",
+            "volume.port.grpc",
+            "filer.port",
+            "filer.port.grpc",
+        ];
+        let keys =
+            [("AWS_ACCESS_KEY_ID", Self::ID.to_owned()), ("AWS_SECRET_ACCESS_KEY", Self::SECRET.to_owned())];
         let folder = world.write("s3/log", "");
         let server = Command::new(std::env::var("DSH_TEST_WEED").expect("`make test` sets DSH_TEST_WEED"))
-            .args(["server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3", "-s3.port.iceberg=0"])
-            .args(["-master.volumeSizeLimitMB=64", "-volume.max=100", "-volume.minFreeSpace=0", "-master.raftHashicorp"])
+            .args([
+                "server",
+                "-dir=.",
+                "-ip=127.0.0.1",
+                "-ip.bind=127.0.0.1",
+                "-master.telemetry=false",
+                "-s3",
+                "-s3.port.iceberg=0",
+            ])
+            .args([
+                "-master.volumeSizeLimitMB=64",
+                "-volume.max=100",
+                "-volume.minFreeSpace=0",
+                "-master.raftHashicorp",
+            ])
             .args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"])
             .args(names.iter().zip(ports).map(|(name, port)| format!("-{name}={port}")))
             .envs(keys.clone())
@@ -38,7 +61,11 @@ impl S3 {
             .stderr(std::fs::File::create(folder).unwrap())
             .spawn()
             .unwrap();
-        let s3 = Self { server, url: format!("http://127.0.0.1:{}/work", ports[0]), allowance: Arc::new(i64::MAX.into()) };
+        let s3 = Self {
+            server,
+            url: format!("http://127.0.0.1:{}/work", ports[0]),
+            allowance: Arc::new(i64::MAX.into()),
+        };
         eventually("the bucket takes objects", || {
             run(s3.curl().args(["-X", "PUT", &s3.url]));
             run(s3.curl().args(["-X", "PUT", "-d", "x", &format!("{}/ready", s3.url)])).code == 0
@@ -47,13 +74,23 @@ impl S3 {
         world.variables.extend(keys);
         world.variables.push(("AWS_ENDPOINT_URL_S3", format!("http://{}", relay.local_addr().unwrap())));
         let allowance = s3.allowance.clone();
-        std::thread::spawn(move || relay.incoming().flatten().for_each(|client| carry(client, ports[0], allowance.clone())));
+        std::thread::spawn(move || {
+            relay.incoming().flatten().for_each(|client| carry(client, ports[0], allowance.clone()))
+        });
         s3
     }
 
     fn curl(&self) -> Command {
         let mut curl = Command::new("curl");
-        curl.args(["-sf", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:s3", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
+        curl.args([
+            "-sf",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        ]);
         curl.args(["-u", &format!("{}:{}", Self::ID, Self::SECRET)]);
         curl
     }

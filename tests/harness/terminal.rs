@@ -20,7 +20,8 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn open(mut command: Command, rows: u16, columns: u16) -> Self {
-        let keyboard = File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
+        let keyboard =
+            File::from(openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap());
         unlockpt(&keyboard).unwrap();
         let path = ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
         let side = File::options().read(true).write(true).open(path).unwrap();

@@ -124,9 +124,11 @@ impl<T> Visitor<'_> for Checked<T> {
 
 impl<'de> Deserialize<'de> for Place {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Checked(|path| match path.starts_with('/') && !path.contains(['*', '$']) {
-            true => Ok(Self(crate::tree::tidy(path))),
-            false => Err(format!("{path:?} is not a plain absolute path")),
+        deserializer.deserialize_str(Checked(|path| {
+            match path.starts_with('/') && !path.contains(['*', '$']) {
+                true => Ok(Self(crate::tree::tidy(path))),
+                false => Err(format!("{path:?} is not a plain absolute path")),
+            }
         }))
     }
 }

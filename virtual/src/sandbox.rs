@@ -63,9 +63,10 @@ pub struct Sandbox {
 impl Sandbox {
     /// Only one may be open on a plan's folders at a time.
     pub async fn open(plan: Plan) -> Result<Arc<Self>, Fault> {
-        let (plan, files) = tokio::task::spawn_blocking(move || open_files(&plan).map(|files| (plan, Arc::new(files))))
-            .await
-            .map_err(|error| Fault::failed(error.to_string()))??;
+        let (plan, files) =
+            tokio::task::spawn_blocking(move || open_files(&plan).map(|files| (plan, Arc::new(files))))
+                .await
+                .map_err(|error| Fault::failed(error.to_string()))??;
         let tasks = Tasks::open(&plan.state, files.clone(), plan.worker);
         Ok(Arc::new(Self { files, tasks, limits: plan.limits, in_memory: plan.storage == Storage::Memory }))
     }
@@ -84,7 +85,8 @@ impl Sandbox {
 
     async fn handle(self: Arc<Self>, mut channel: Channel) -> io::Result<()> {
         let Ok(request) = message::decode(&message::read_raw(&mut channel).await?) else {
-            let fault = Fault::unsupported("The project is kept by an older dsh. Stop the project to update it.");
+            let fault =
+                Fault::unsupported("The project is kept by an older dsh. Stop the project to update it.");
             return refuse(&mut channel, fault).await;
         };
         let Self { files, tasks, .. } = &*self;
@@ -106,10 +108,16 @@ impl Sandbox {
 
             Request::Stat(call) => answer(channel, call, |call| files.run(|files| files.stat(call))).await,
             Request::Read(call) => answer(channel, call, |call| files.run(|files| files.read(call))).await,
-            Request::SeekLine(call) => answer(channel, call, |call| files.run(|files| files.seek_line(call))).await,
+            Request::SeekLine(call) => {
+                answer(channel, call, |call| files.run(|files| files.seek_line(call))).await
+            }
             Request::List(call) => answer(channel, call, |call| files.run(|files| files.list(call))).await,
-            Request::Search(call) => answer(channel, call, |call| files.run(|files| files.search(call))).await,
-            Request::Commit(call) => answer(channel, call, |call| files.run(|files| files.commit(call))).await,
+            Request::Search(call) => {
+                answer(channel, call, |call| files.run(|files| files.search(call))).await
+            }
+            Request::Commit(call) => {
+                answer(channel, call, |call| files.run(|files| files.commit(call))).await
+            }
             Request::Pack(call) => files.pack(call, channel).await,
             Request::Unpack(call) => files.unpack(call, channel).await,
 
@@ -158,7 +166,9 @@ fn open_files(plan: &Plan) -> Result<Files, Fault> {
 
     let sown = plan.state.join(SOWN);
     if !on_disk || !sown.exists() {
-        plan.seeds.iter().try_for_each(|seed| sow(&tree, seed).map_err(|error| Fault::io(&seed.path, &error)))?;
+        plan.seeds
+            .iter()
+            .try_for_each(|seed| sow(&tree, seed).map_err(|error| Fault::io(&seed.path, &error)))?;
         fs::write(&sown, "").map_err(about(&sown))?;
     }
     Ok(Files::new(tree, plan.state.clone()))
@@ -168,6 +178,8 @@ fn sow(tree: &Tree, Seed { path, text }: &Seed) -> io::Result<()> {
     match (tree.locate(path, Last::Keep, Access::Look)?.node, text) {
         (Some(_), _) => Ok(()),
         (None, None) => tree.make_folder(path, true),
-        (None, Some(text)) => tree.make_folder(parent(path), true).and_then(|()| tree.write(path, text.as_bytes(), false)),
+        (None, Some(text)) => {
+            tree.make_folder(parent(path), true).and_then(|()| tree.write(path, text.as_bytes(), false))
+        }
     }
 }

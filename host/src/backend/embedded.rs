@@ -39,8 +39,12 @@ impl Embedded {
         Ok(Plan {
             state: self.state(),
             database: folder.join("files.db"),
-            binds: binds.map(|bind| Bind { source: bind.source, target: bind.target, read_only: bind.read_only }).collect(),
-            folders: ["/tmp", home, &layout.workspace, project.settings.working_directory()].map(str::to_owned).into(),
+            binds: binds
+                .map(|bind| Bind { source: bind.source, target: bind.target, read_only: bind.read_only })
+                .collect(),
+            folders: ["/tmp", home, &layout.workspace, project.settings.working_directory()]
+                .map(str::to_owned)
+                .into(),
             storage: layout.storage,
             workspace: layout.workspace,
             seeds: layout.seeds,
@@ -52,9 +56,13 @@ impl Embedded {
 
 /// Broken settings change nothing here: the server refuses the call before it gets this far.
 fn follow_limits(project: Project) -> impl Fn() -> Option<Limits> {
-    let (first, seen) = (Mutex::new(Some(project.settings.limits.clone().unwrap_or_default())), Mutex::<Option<(SystemTime, u64)>>::default());
+    let (first, seen) = (
+        Mutex::new(Some(project.settings.limits.clone().unwrap_or_default())),
+        Mutex::<Option<(SystemTime, u64)>>::default(),
+    );
     move || {
-        let stamp = fs::metadata(project.settings_path()).and_then(|file| Ok((file.modified()?, file.len()))).ok();
+        let stamp =
+            fs::metadata(project.settings_path()).and_then(|file| Ok((file.modified()?, file.len()))).ok();
         let changed = std::mem::replace(&mut *lock(&seen), stamp) != stamp;
         let edited = changed.then(|| Project::open(&project.data, &project.name).ok()).flatten();
         edited.map(|project| project.settings.limits.unwrap_or_default()).or(lock(&first).take())
@@ -71,7 +79,8 @@ impl Backend for Embedded {
             (false, false) => State::Missing,
         };
         let fleeting = self.0.storage() == Some(&Storage::Memory);
-        let warnings = fleeting.then(|| "Its files are in memory, and are lost whenever it stops.".to_owned());
+        let warnings =
+            fleeting.then(|| "Its files are in memory, and are lost whenever it stops.".to_owned());
         Ok(Inspection { state, id: None, warnings: warnings.into_iter().collect() })
     }
 

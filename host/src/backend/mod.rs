@@ -83,7 +83,9 @@ pub fn choose(config: &Config) -> Result<BackendKind> {
 pub async fn probe(blueprint: &Blueprint) -> Result<()> {
     match blueprint.layout.as_ref().map(|layout| &layout.storage) {
         None => docker::Engine::connect().await.map(drop),
-        Some(dsh_virtual::Storage::S3(bucket)) => bucket.probe().await.map_err(|error| Fault::io(bucket, &error)),
+        Some(dsh_virtual::Storage::S3(bucket)) => {
+            bucket.probe().await.map_err(|error| Fault::io(bucket, &error))
+        }
         Some(_) => Ok(()),
     }
 }
@@ -108,11 +110,8 @@ impl Summary {
     /// Trouble becomes a warning, so that one project cannot spoil a list.
     pub async fn of(name: &str, project: Result<Project>) -> Self {
         let inspect = async { open(project.as_ref().map_err(Clone::clone)?).await?.inspect().await };
-        let unknown = |fault: Fault| Inspection {
-            state: State::Unknown,
-            id: None,
-            warnings: vec![fault.message],
-        };
+        let unknown =
+            |fault: Fault| Inspection { state: State::Unknown, id: None, warnings: vec![fault.message] };
         let Inspection { state, id, warnings } = inspect.await.unwrap_or_else(unknown);
         let project = project.ok();
         let about = |fact: fn(&Project) -> String| project.as_ref().map(fact).unwrap_or_default();

@@ -28,7 +28,9 @@ impl Host for Scope {
                 runtime,
                 orchestrator: orchestrator.then(|| "kubernetes".to_owned()),
                 persistent: project.storage() != Some(&dsh_virtual::Storage::Memory)
-                    && (!in_container || (lasts(project.data.root()) && project.workspace().is_none_or(|folder| lasts(&folder)))),
+                    && (!in_container
+                        || (lasts(project.data.root())
+                            && project.workspace().is_none_or(|folder| lasts(&folder)))),
             })
         };
         self.query(Environment, entry("environment.describe", "", json!({})), describe).await

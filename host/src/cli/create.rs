@@ -56,7 +56,11 @@ impl Create {
             (None, Some(storage)) => format!("{} in {storage}", project.workspace_path()),
             (folder, _) => folder.unwrap_or_default().display().to_string(),
         };
-        say(format_args!("Created {}{kind}.\nWorkspace: {workspace}\nSettings:  {}", project.name, project.settings_path().display()));
+        say(format_args!(
+            "Created {}{kind}.\nWorkspace: {workspace}\nSettings:  {}",
+            project.name,
+            project.settings_path().display()
+        ));
         Ok(())
     }
 
@@ -69,7 +73,9 @@ impl Create {
             _ => return Ok(self.backend),
         };
         match self.backend {
-            Some(named) if named != owner => Err(Fault::invalid(format!("{option} is for --backend {}.", String::from(owner)))),
+            Some(named) if named != owner => {
+                Err(Fault::invalid(format!("{option} is for --backend {}.", String::from(owner))))
+            }
             _ => Ok(Some(owner)),
         }
     }

@@ -75,7 +75,9 @@ impl Rebuild {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         let (name, project) = (&self.project, Project::open(operator.data(), &self.project)?);
         if project.storage().is_some() {
-            return Err(Fault::unsupported(format!("{name} is virtual, so it has no container. `dsh stop {name}` applies its settings.")));
+            return Err(Fault::unsupported(format!(
+                "{name} is virtual, so it has no container. `dsh stop {name}` applies its settings."
+            )));
         }
         confirm(
             format_args!(
@@ -101,10 +103,13 @@ impl Remove {
             Err(fault) if self.delete_workspace => return Err(fault),
             Err(_) => (Project::open_without_settings(data, name)?, None),
         };
-        let place = workspace.as_ref().map(|workspace| format!(" {}", workspace.display())).unwrap_or_default();
+        let place =
+            workspace.as_ref().map(|workspace| format!(" {}", workspace.display())).unwrap_or_default();
         let (place, fate) = match (project.storage(), self.delete_workspace) {
             (Some(Storage::S3(bucket)), true) => {
-                return Err(Fault::unsupported(format!("dsh does not empty a bucket. Leave out --delete-workspace, and clear {bucket} yourself.")));
+                return Err(Fault::unsupported(format!(
+                    "dsh does not empty a bucket. Leave out --delete-workspace, and clear {bucket} yourself."
+                )));
             }
             (Some(Storage::S3(bucket)), false) => (format!(" {bucket}"), "is kept"),
             (Some(Storage::Memory), _) | (_, true) => (place, "is deleted too"),
@@ -212,9 +217,8 @@ impl Audit {
     pub fn run(self, data: &DataDir) -> Result<()> {
         let Self::Verify { project } = self;
         let report = |name: &str, database: Result<Database>| {
-            let (entries, hash) = database?
-                .verify()
-                .map_err(|fault| Fault { message: format!("{name}: {fault}"), ..fault })?;
+            let (entries, hash) =
+                database?.verify().map_err(|fault| Fault { message: format!("{name}: {fault}"), ..fault })?;
             say(format_args!("{name}: {entries} entries, intact; last hash {hash}"));
             Ok(())
         };

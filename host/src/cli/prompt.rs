@@ -23,12 +23,16 @@ pub async fn converse(scope: &Scope) -> Result<ExitCode> {
     let project = scope.project()?;
     let failed = |error: ReadlineError| Fault::failed(format!("The terminal: {error}."));
     let config = Config::builder().max_history_size(HISTORY_LINES).map_err(failed)?.build();
-    let (mut editor, history) = (DefaultEditor::with_config(config).map_err(failed)?, project.folder().join("history"));
+    let (mut editor, history) =
+        (DefaultEditor::with_config(config).map_err(failed)?, project.folder().join("history"));
     let _ = editor.load_history(&history);
     let session = format!("prompt-{}", stored::new_id()?);
     let (mut directory, mut exit_code) = (project.settings.working_directory().to_owned(), ExitCode::SUCCESS);
 
-    while let Some(script) = read_command(&mut editor, &format!("{}:{}$ ", project.name, text::glimpse(&directory))).map_err(failed)? {
+    while let Some(script) =
+        read_command(&mut editor, &format!("{}:{}$ ", project.name, text::glimpse(&directory)))
+            .map_err(failed)?
+    {
         let Some(first_word) = script.split_whitespace().next() else { continue };
         let _ = editor.add_history_entry(&script).and_then(|_| editor.append_history(&history));
         let mut interrupts = signal(SignalKind::interrupt()).about("The terminal")?;

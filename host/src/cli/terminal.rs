@@ -62,7 +62,9 @@ impl Shell {
         let ended = match script {
             Some(script) => join(&scope, start(&script), !at_terminal).await,
             None if is_virtual && at_terminal => return super::prompt::converse(&scope).await,
-            None if is_virtual => join(&scope, start(&io::read_to_string(io::stdin()).about("Standard input")?), false).await,
+            None if is_virtual => {
+                join(&scope, start(&io::read_to_string(io::stdin()).about("Standard input")?), false).await
+            }
             None if !at_terminal => join(&scope, start(r#"exec "$SHELL""#), true).await,
             None => {
                 let term = std::env::var("TERM").unwrap_or_else(|_| "xterm".to_owned());
@@ -79,7 +81,11 @@ impl Shell {
 fn read_script(path: &Path) -> Result<String> {
     let not_text = || Fault::invalid(format!("{} is not UTF-8 text.", path.display()));
     let script = text::decode_file(&std::fs::read(path).about(path)?).ok_or_else(not_text)?;
-    Ok(if script.lines().count() <= script.matches("\r\n").count() + 1 { script.replace("\r\n", "\n") } else { script })
+    Ok(if script.lines().count() <= script.matches("\r\n").count() + 1 {
+        script.replace("\r\n", "\n")
+    } else {
+        script
+    })
 }
 
 /// Returns the task once it has ended, or nothing if whoever read our output left first.

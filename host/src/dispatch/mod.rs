@@ -162,7 +162,10 @@ impl Host {
     pub fn is_virtual(&self) -> bool {
         match Project::open_without_settings(&self.data, &self.pinned.clone().unwrap_or_default()) {
             Ok(project) => project.storage().is_some(),
-            Err(_) => Config::load(&self.data).and_then(|config| backend::choose(&config)) == Ok(BackendKind::Virtual),
+            Err(_) => {
+                Config::load(&self.data).and_then(|config| backend::choose(&config))
+                    == Ok(BackendKind::Virtual)
+            }
         }
     }
 
@@ -190,9 +193,14 @@ impl Host {
                 json!({ "error": made.as_ref().err().map(|fault| &fault.message) }),
                 made.is_err(),
             )?;
-            if let Some(project) = made.as_ref().ok().filter(|project| project.storage().is_some()) {
-                let why = if config.backend()?.is_none() { ", since there is no Docker here" } else { "" };
-                let notice = format!("The project `{name}` was created as virtual{why}. {}", backend::VIRTUAL_BRIEF);
+            if let Ok(project) = &made
+                && project.storage().is_some()
+                && config.backend()?.is_none()
+            {
+                let notice = format!(
+                    "The project `{name}` was created as virtual, since there is no Docker here. {}",
+                    backend::VIRTUAL_BRIEF
+                );
                 self.database(Some(project))?.post_notice("backend", &notice)?;
             }
             // On a conflict, another server got there first.

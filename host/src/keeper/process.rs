@@ -138,8 +138,13 @@ impl Process {
             return answer(&mut stream, self.shut_down(order)).await;
         }
 
-        if self.project.storage().is_some() && matches!(order, Order::ExposePort { .. } | Order::ClosePort { .. } | Order::ListPorts) {
-            let why = format!("This project's embedded shell has no network, so it has no ports. {}", dsh_virtual::USE_DOCKER);
+        if self.project.storage().is_some()
+            && matches!(order, Order::ExposePort { .. } | Order::ClosePort { .. } | Order::ListPorts)
+        {
+            let why = format!(
+                "This project's embedded shell has no network, so it has no ports. {}",
+                dsh_virtual::USE_DOCKER
+            );
             return answer(&mut stream, async { Err::<(), _>(Fault::unsupported(why)) }).await;
         }
 

@@ -104,7 +104,10 @@ impl ServerHandler for Server {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("dsh", env!("CARGO_PKG_VERSION")))
             .with_instructions(match self.host.is_virtual() {
-                true => format!("{INSTRUCTIONS} The default project is virtual, with no Docker. {}", crate::backend::VIRTUAL_BRIEF),
+                true => format!(
+                    "{INSTRUCTIONS} The default project is virtual, with no Docker. {}",
+                    crate::backend::VIRTUAL_BRIEF
+                ),
                 false => INSTRUCTIONS.to_owned(),
             })
     }

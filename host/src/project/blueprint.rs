@@ -41,7 +41,13 @@ impl Blueprint {
         self.set("description", preset.description);
         self.set("working_dir", Some(preset.home.clone()));
         self.set("environment", Some(preset.environment));
-        self.set("limits", Some(toml::Value::try_from(preset.limits).map_err(|error| invalid(format!("security: {error}")))?));
+        self.set(
+            "limits",
+            Some(
+                toml::Value::try_from(preset.limits)
+                    .map_err(|error| invalid(format!("security: {error}")))?,
+            ),
+        );
         self.layout = Some(Layout { storage, workspace: preset.home, seeds: preset.seeds });
         Ok(preset.ignored)
     }
@@ -70,5 +76,6 @@ fn preset_text(name: &str) -> Result<String> {
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
         Fault::not_found(format!("There is no preset or file {name:?}. The built-in presets are: {names}."))
     })?;
-    text::decode_file(&bytes).ok_or_else(|| Fault::invalid(format!("{name} is not UTF-8 text. Save it as UTF-8.")))
+    text::decode_file(&bytes)
+        .ok_or_else(|| Fault::invalid(format!("{name} is not UTF-8 text. Save it as UTF-8.")))
 }

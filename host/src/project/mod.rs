@@ -152,7 +152,8 @@ impl Project {
 
     /// The host folder that is mounted as the workspace, if one is.
     pub fn workspace(&self) -> Option<PathBuf> {
-        let default = || self.record.layout.is_none().then(|| self.data.workspaces().join(self.name.as_str()));
+        let default =
+            || self.record.layout.is_none().then(|| self.data.workspaces().join(self.name.as_str()));
         self.settings.workspace.as_deref().map(mounts::expand_home).or_else(default)
     }
 
@@ -177,7 +178,9 @@ impl Project {
             return Err(Fault::invalid("A path cannot contain a NUL character."));
         }
         Ok(match path.strip_prefix('~') {
-            Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("{}{rest}", self.settings.home()),
+            Some(rest) if rest.is_empty() || rest.starts_with('/') => {
+                format!("{}{rest}", self.settings.home())
+            }
             _ if path.is_empty() || path == "." => self.settings.working_directory().to_owned(),
             _ => Path::new(self.settings.working_directory())
                 .join(path.strip_prefix("./").map_or(path, |rest| rest.trim_start_matches('/')))

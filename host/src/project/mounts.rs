@@ -26,7 +26,11 @@ pub fn expand_home(path: &Path) -> PathBuf {
 impl Project {
     /// The workspace and the mounts, as the settings name them.
     pub fn wanted_binds(&self) -> Vec<Bind> {
-        let workspace = self.workspace().map(|source| Bind { source, target: self.workspace_path().to_owned(), read_only: false });
+        let workspace = self.workspace().map(|source| Bind {
+            source,
+            target: self.workspace_path().to_owned(),
+            read_only: false,
+        });
         let mounts = self.settings.mounts.iter();
         let mounts = mounts.map(|mount| Bind {
             source: expand_home(&mount.host),
@@ -46,7 +50,10 @@ impl Project {
         let mut binds = Vec::new();
         for bind in &wanted {
             let is_workspace = bind.target == self.workspace_path();
-            if is_workspace && let Some(storage) = self.storage().filter(|storage| **storage != dsh_virtual::Storage::Sqlite) {
+            if is_workspace
+                && let Some(storage) =
+                    self.storage().filter(|storage| **storage != dsh_virtual::Storage::Sqlite)
+            {
                 return Err(refuse(bind, &format!("this project's workspace is kept in {storage}")));
             }
             if !bind.source.is_absolute() {

@@ -83,7 +83,9 @@ impl Config {
     /// For new projects, if the operator has chosen one.
     pub fn backend(&self) -> Result<Option<BackendKind>> {
         match std::env::var("DSH_BACKEND").ok().filter(|name| !name.is_empty()) {
-            Some(name) => name.parse().map(Some).map_err(|why| Fault::invalid(format!("DSH_BACKEND: {why}."))),
+            Some(name) => {
+                name.parse().map(Some).map_err(|why| Fault::invalid(format!("DSH_BACKEND: {why}.")))
+            }
             None => Ok(self.backend),
         }
     }

@@ -83,9 +83,10 @@ impl Settings {
         let line = |line: &str| {
             let key = line.strip_prefix("# ").and_then(|rest| rest.split_once(" = ")).map(|(key, _)| key);
             match key.and_then(|key| given.get_key_value(key)) {
-                Some((key, toml::Value::Table(table))) => {
-                    table.iter().map(|(name, value)| format!("{key}.{} = {value}\n", toml_key(name))).collect()
-                }
+                Some((key, toml::Value::Table(table))) => table
+                    .iter()
+                    .map(|(name, value)| format!("{key}.{} = {value}\n", toml_key(name)))
+                    .collect(),
                 Some((key, value)) => format!("{key} = {value}\n"),
                 None => format!("{line}\n"),
             }
@@ -96,7 +97,11 @@ impl Settings {
 
     /// The folder that `~` stands for.
     pub fn home(&self) -> &str {
-        self.environment.get("HOME").map(|Scalar(home)| home.as_str()).filter(|home| home.starts_with('/')).unwrap_or(HOME_DIR)
+        self.environment
+            .get("HOME")
+            .map(|Scalar(home)| home.as_str())
+            .filter(|home| home.starts_with('/'))
+            .unwrap_or(HOME_DIR)
     }
 
     pub fn working_directory(&self) -> &str {
@@ -143,8 +148,7 @@ impl Settings {
         let bad_variable = |(name, Scalar(value)): &(&String, &Scalar)| {
             name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
         };
-        let mut targets =
-            HashSet::from([Path::new("/"), Path::new(WORKSPACE_DIR), Path::new(HOME_DIR)]);
+        let mut targets = HashSet::from([Path::new("/"), Path::new(WORKSPACE_DIR), Path::new(HOME_DIR)]);
         let bad_target = |mount: &&Mount| {
             !mount.container.starts_with('/') || Path::new(&mount.container).starts_with(STATE_DIR)
         };
@@ -228,7 +232,9 @@ mod tests {
     #[test]
     fn given_values_stay_text() {
         let description = "x\"\nshell = \"evil";
-        let settings = load(Settings::template(BackendKind::Docker, &toml::toml! { description = description })).unwrap();
+        let settings =
+            load(Settings::template(BackendKind::Docker, &toml::toml! { description = description }))
+                .unwrap();
         assert_eq!((settings.description.as_str(), settings.shell), (description, None));
     }
 

@@ -1,9 +1,9 @@
 //! Answers the sandbox protocol. One thread does the waiting; file work goes to others.
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
-use std::io;
 
 use dsh_protocol::mux::{self, Channel};
 use dsh_protocol::sandbox::{Event, Greeting};
@@ -106,8 +106,10 @@ impl Daemon {
         let Self { tasks, files, ports } = self;
         match request {
             Request::Hello(call) => {
-                answer(channel, call, async |_| Ok(Greeting { revision: REVISION, busy: tasks.ledger.is_busy() }))
-                    .await
+                answer(channel, call, async |_| {
+                    Ok(Greeting { revision: REVISION, busy: tasks.ledger.is_busy() })
+                })
+                .await
             }
             Request::Watch(_) => self.watch(channel).await,
             Request::Listeners(call) => answer(channel, call, async |_| Ok(ports.scan())).await,

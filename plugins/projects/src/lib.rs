@@ -30,7 +30,11 @@ fn list_projects(_: Value, project: &Project) -> Result<Reply> {
 
 fn create_project(args: Create, project: &Project) -> Result<Reply> {
     let created = projects::create(project, &args.project_name)?;
-    let kind = if created.backend == "virtual" { " as virtual: an embedded shell, with no real programs" } else { "" };
+    let kind = if created.backend == "virtual" {
+        " as virtual: an embedded shell, with no real programs"
+    } else {
+        ""
+    };
     Ok(Reply::new(format!("Created{kind}. Pass it as project_name to other tools."), fields(&created)))
 }
 

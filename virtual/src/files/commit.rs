@@ -37,7 +37,10 @@ impl Files {
             let place = locate(tree, change).map_err(|error| fault(&change.path, &error))?;
             check(change, place.node.as_ref())?;
             if !seen.insert(place.path.clone()) {
-                return Err(Fault::invalid(format!("{} is changed twice, perhaps under two names.", change.path)));
+                return Err(Fault::invalid(format!(
+                    "{} is changed twice, perhaps under two names.",
+                    change.path
+                )));
             }
             places.push(place);
         }
@@ -46,16 +49,22 @@ impl Files {
         for (change, place) in steps() {
             missing_folders(tree, &place.path, &mut undos).map_err(|error| fault(&change.path, &error))?;
         }
-        let needs_journal = changes.len() > 1 || !undos.is_empty() || places.iter().any(|place| !tree.is_atomic(&place.path));
+        let needs_journal =
+            changes.len() > 1 || !undos.is_empty() || places.iter().any(|place| !tree.is_atomic(&place.path));
         if needs_journal {
             for (change, place) in steps() {
                 undos.push(Undo::of(tree, change, place).map_err(|error| fault(&change.path, &error))?);
             }
             let staged = journal.with_extension("new");
             let bytes = rmp_serde::to_vec_named(&undos).map_err(io::Error::other);
-            bytes.and_then(|bytes| fs::write(&staged, bytes)).and_then(|()| fs::rename(&staged, &journal)).map_err(about_journal)?;
+            bytes
+                .and_then(|bytes| fs::write(&staged, bytes))
+                .and_then(|()| fs::rename(&staged, &journal))
+                .map_err(about_journal)?;
         }
-        let made = steps().try_for_each(|(change, place)| apply(tree, change, &place.path).map_err(|error| fault(&change.path, &error)));
+        let made = steps().try_for_each(|(change, place)| {
+            apply(tree, change, &place.path).map_err(|error| fault(&change.path, &error))
+        });
         match (&made, needs_journal) {
             (_, false) => {}
             (Ok(()), true) => fs::remove_file(&journal).map_err(about_journal)?,
@@ -166,25 +175,39 @@ mod tests {
     #[test]
     fn a_crash_is_undone_but_later_edits_are_kept() {
         let (state, files) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let open = || Files::new(Tree::new(Box::new(Folder::open(files.path()).unwrap())), state.path().into());
+        let open =
+            || Files::new(Tree::new(Box::new(Folder::open(files.path()).unwrap())), state.path().into());
         let write = |name: &str, text: &str| fs::write(files.path().join(name), text).unwrap();
         ["half", "log", "gone", "edited"].iter().for_each(|name| write(name, "old"));
         let new = || Action::Write(b"written".to_vec());
-        let actions = [("/half", new()), ("/log", Action::Append(b"+more".to_vec())), ("/gone", Action::Delete), ("/edited", new()), ("/made", new())];
+        let actions = [
+            ("/half", new()),
+            ("/log", Action::Append(b"+more".to_vec())),
+            ("/gone", Action::Delete),
+            ("/edited", new()),
+            ("/made", new()),
+        ];
         let tree = open().tree;
         let undos = actions.map(|(path, action)| {
             let change = Change { path: path.to_owned(), expect: Expect::Anything, action, mode: None };
             Undo::of(&tree, &change, &locate(&tree, &change).unwrap()).unwrap()
         });
         fs::write(state.path().join(JOURNAL), rmp_serde::to_vec_named(&undos[..]).unwrap()).unwrap();
-        [("half", "wr"), ("log", "old+m"), ("edited", "by a person"), ("made", "written")].iter().for_each(|(name, text)| write(name, text));
+        [("half", "wr"), ("log", "old+m"), ("edited", "by a person"), ("made", "written")]
+            .iter()
+            .for_each(|(name, text)| write(name, text));
         fs::remove_file(files.path().join("gone")).unwrap();
 
         let contents = |tree: &Tree| -> io::Result<Vec<String>> {
-            let read = |(name, _): (String, Node)| format!("{name}={}", String::from_utf8_lossy(&tree.read(&name, 0, 99).unwrap().2));
+            let read = |(name, _): (String, Node)| {
+                format!("{name}={}", String::from_utf8_lossy(&tree.read(&name, 0, 99).unwrap().2))
+            };
             Ok(tree.list("/")?.into_iter().map(read).collect())
         };
-        assert_eq!(open().reading(contents).unwrap(), ["edited=by a person", "gone=old", "half=old", "log=old"]);
+        assert_eq!(
+            open().reading(contents).unwrap(),
+            ["edited=by a person", "gone=old", "half=old", "log=old"]
+        );
         assert!(!state.path().join(JOURNAL).exists());
     }
 }

@@ -21,7 +21,8 @@ impl Files {
     pub async fn pack(self: &Arc<Self>, Pack { path }: Pack, mut channel: Channel) -> io::Result<()> {
         let stage = move |files: &Self| {
             files.about(&path, |tree| {
-                let ((folder, stage), (path, _)) = (files.stage()?, tree.find(&path, Last::Follow, Access::Read)?);
+                let ((folder, stage), (path, _)) =
+                    (files.stage()?, tree.find(&path, Last::Follow, Access::Read)?);
                 Ok((folder, tree.copy_all(&path, &stage, ITEM)?))
             })
         };
@@ -29,7 +30,8 @@ impl Files {
         message::write(&mut channel, &staged.as_ref().map(|(_, size)| Packing { size: *size })).await?;
         if let Ok((folder, _)) = staged {
             // A failure travels inside the archive.
-            let _ = self.run(move |_| archive::pack(&folder.path().join(ITEM), SyncIoBridge::new(channel))).await;
+            let _ =
+                self.run(move |_| archive::pack(&folder.path().join(ITEM), SyncIoBridge::new(channel))).await;
         }
         Ok(())
     }
@@ -42,7 +44,8 @@ impl Files {
             archive::unpack(SyncIoBridge::new(from), folder.path(), ITEM)?;
             let land = |tree: &Tree| {
                 let there = tree.locate(&path, Last::Follow, Access::Look)?;
-                let is_folder = path.ends_with('/') || there.node.is_some_and(|node| node.kind == Kind::Folder);
+                let is_folder =
+                    path.ends_with('/') || there.node.is_some_and(|node| node.kind == Kind::Folder);
                 let target = if is_folder { join(&there.path, &name) } else { there.path };
                 tree.make_folder(parent(&target), true)?;
                 let size = stage.copy_all(ITEM, tree, &target)?;

@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use dsh_protocol::Fault;
-use dsh_protocol::files::{Contents, Entry, Info, List, Listing, MAX_DATA, MAX_RESULTS, Read, SeekLine, Stat};
+use dsh_protocol::files::{
+    Contents, Entry, Info, List, Listing, MAX_DATA, MAX_RESULTS, Read, SeekLine, Stat,
+};
 
 use crate::limits::Access;
 use crate::store::Node;
@@ -35,7 +37,9 @@ impl Files {
         work: impl FnOnce(&Self) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
         let files = self.clone();
-        tokio::task::spawn_blocking(move || work(&files)).await.map_err(|error| Fault::failed(error.to_string()))?
+        tokio::task::spawn_blocking(move || work(&files))
+            .await
+            .map_err(|error| Fault::failed(error.to_string()))?
     }
 
     pub fn reading<T>(&self, work: impl FnOnce(&Tree) -> io::Result<T>) -> io::Result<T> {
@@ -66,7 +70,9 @@ impl Files {
     }
 
     pub fn stat(&self, Stat { path }: Stat) -> Result<Info, Fault> {
-        self.about(&path, |tree| tree.find(&path, Last::Follow, Access::Look).map(|(path, node)| info(path, node)))
+        self.about(&path, |tree| {
+            tree.find(&path, Last::Follow, Access::Look).map(|(path, node)| info(path, node))
+        })
     }
 
     pub fn read(&self, Read { path, offset, length }: Read) -> Result<Contents, Fault> {
@@ -78,7 +84,11 @@ impl Files {
         self.about(&path, |tree| {
             let (path, node) = tree.find(&path, Last::Follow, Access::Read)?;
             require_file(&node)?;
-            dsh_sandbox::lines::seek(&|buffer, offset| read_into(tree, &path, buffer, offset), node.size, line)
+            dsh_sandbox::lines::seek(
+                &|buffer, offset| read_into(tree, &path, buffer, offset),
+                node.size,
+                line,
+            )
         })
     }
 

@@ -85,7 +85,8 @@ impl Preset {
     /// The error starts with the line, as in `line 3: …`.
     pub fn parse(text: &str) -> Result<Self, String> {
         let at_key = |key: &str, why: String| {
-            let line = text.lines().position(|line| line.trim_start_matches([' ', '"', '\'']).starts_with(key));
+            let line =
+                text.lines().position(|line| line.trim_start_matches([' ', '"', '\'']).starts_with(key));
             format!("line {}: {why}", line.map_or(1, |index| index + 1))
         };
         // Only this pass notices a repeated key, which would let one limit undo another.
@@ -99,9 +100,14 @@ impl Preset {
         }
         let mut ignored: Vec<String> = source.others.into_keys().map(|key| format!("`{key}`")).collect();
 
-        let mut environment: BTreeMap<_, _> = USUAL_ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let mut environment: BTreeMap<_, _> =
+            USUAL_ENVIRONMENT.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         environment.extend(source.environment.unwrap_or_default());
-        let home = environment.get("HOME").filter(|home| home.starts_with('/')).map(|home| tidy(home)).filter(|home| home != "/");
+        let home = environment
+            .get("HOME")
+            .filter(|home| home.starts_with('/'))
+            .map(|home| tidy(home))
+            .filter(|home| home != "/");
         let home = home.ok_or_else(|| at_key("HOME", "HOME must be an absolute path below /".to_owned()))?;
         if environment.remove("PWD").is_some_and(|directory| tidy(&directory) != home) {
             ignored.push("`environment.PWD`: commands start in HOME".to_owned());
@@ -121,7 +127,8 @@ impl Preset {
                 bucket.map(Storage::S3).map_err(|why| at_key("provider", why))
             }
             Some(Provider::Folder) => {
-                host_folder = Some(format!("{}{home}", take("root_path").unwrap_or("./virtual_fs".to_owned())).into());
+                host_folder =
+                    Some(format!("{}{home}", take("root_path").unwrap_or("./virtual_fs".to_owned())).into());
                 Ok(Storage::Sqlite)
             }
             Some(Provider::Foreign(name)) => {
@@ -136,10 +143,17 @@ impl Preset {
         let mut seeds = Vec::new();
         for step in source.initialization.unwrap_or_default() {
             if seeds::add(&mut seeds, &step, &home).is_none() {
-                ignored.push(format!("the initialization {step:?}: only mkdir and echo TEXT > FILE are understood"));
+                ignored.push(format!(
+                    "the initialization {step:?}: only mkdir and echo TEXT > FILE are understood"
+                ));
             }
         }
-        let limits = source.security.map(security::Security::into_limits).transpose().map_err(explain)?.unwrap_or_default();
+        let limits = source
+            .security
+            .map(security::Security::into_limits)
+            .transpose()
+            .map_err(explain)?
+            .unwrap_or_default();
         let description = source.description.or(source.name);
         Ok(Self { description, home, environment, limits, storage, host_folder, seeds, ignored })
     }
@@ -177,7 +191,10 @@ mod tests {
             ("", "line 1: the preset is empty"),
             ("just words", "line 1: invalid type"),
             ("name: a\nsecurity:\n  profile: lax", "line 3: security.profile: unknown variant `lax`"),
-            ("security:\n  read_only: true\n  max_file_sise: 1", "line 3: security: unknown field `max_file_sise`"),
+            (
+                "security:\n  read_only: true\n  max_file_sise: 1",
+                "line 3: security: unknown field `max_file_sise`",
+            ),
             ("security:\n  max_files: many", "line 2: security.max_files: invalid type"),
             ("security:\n  max_files: -1", "line 2"),
             ("security:\n  denied_patterns:\n    - ok\n    - '('", "line 4"),

@@ -6,7 +6,15 @@ use serde::Deserialize;
 use crate::limits::{Limits, Pattern, Place};
 
 const KEYS: [&str; 9] = [
-    "profile", "read_only", "max_file_size", "max_total_size", "max_files", "max_path_depth", "allowed_paths", "denied_paths", "denied_patterns",
+    "profile",
+    "read_only",
+    "max_file_size",
+    "max_total_size",
+    "max_files",
+    "max_path_depth",
+    "allowed_paths",
+    "denied_paths",
+    "denied_patterns",
 ];
 
 /// An unknown key here is an error, since it may be a limit that was misspelt.
@@ -45,7 +53,9 @@ impl Profile {
                 r"{ max_file_size: 1MiB, max_total_size: 20MiB, max_files: 100, max_path_depth: 5, allowed_paths: [/home, /tmp],
                     denied_paths: [/etc, /bin, /sbin, /usr, /var, /root], denied_patterns: ['\.\.', '^\.', '\.(exe|sh)$'] }"
             }
-            Self::Readonly => "{ read_only: true, max_file_size: 10MiB, max_total_size: 100MiB, max_files: 5000, max_path_depth: 15 }",
+            Self::Readonly => {
+                "{ read_only: true, max_file_size: 10MiB, max_total_size: 100MiB, max_files: 5000, max_path_depth: 15 }"
+            }
             Self::Untrusted => {
                 r"{ max_file_size: 512KiB, max_total_size: 5MiB, max_files: 50, max_path_depth: 3, allowed_paths: [/sandbox],
                     denied_paths: [/etc, /bin, /home, /usr], denied_patterns: ['\.\.', '^\.', '\.(exe|sh|bat|cmd|py|rb|pl)$'] }"
@@ -86,7 +96,8 @@ mod tests {
     #[test]
     fn every_profile_sets_limits_that_a_key_overrides() {
         for profile in ["default", "strict", "readonly", "untrusted", "testing"] {
-            let security: Security = serde_norway::from_str(&format!("{{ profile: {profile}, max_files: 7 }}")).unwrap();
+            let security: Security =
+                serde_norway::from_str(&format!("{{ profile: {profile}, max_files: 7 }}")).unwrap();
             let limits = security.into_limits().unwrap();
             assert!(limits.max_total_size.is_some() && limits.max_files == Some(7), "{profile}");
         }

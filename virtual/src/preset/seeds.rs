@@ -10,19 +10,26 @@ pub fn add(seeds: &mut Vec<Seed>, step: &str, home: &str) -> Option<()> {
         let plain = unquote(path);
         let is_odd = plain.is_empty() || plain.contains(['$', '`', ';', '&', '|', '{', '*']);
         let relative = plain.strip_prefix("~/").unwrap_or(plain);
-        (!is_odd).then(|| tidy(&if relative.starts_with('/') { relative.to_owned() } else { join(home, relative) }))
+        (!is_odd).then(|| {
+            tidy(&if relative.starts_with('/') { relative.to_owned() } else { join(home, relative) })
+        })
     };
     match step.trim().split_once(' ')? {
         ("mkdir", folders) => {
             let folders = folders.split_whitespace().filter(|word| *word != "-p");
-            seeds.extend(folders.map(|path| Some(Seed { path: absolute(path)?, text: None })).collect::<Option<Vec<_>>>()?);
+            seeds.extend(
+                folders
+                    .map(|path| Some(Seed { path: absolute(path)?, text: None }))
+                    .collect::<Option<Vec<_>>>()?,
+            );
         }
         ("echo", rest) => {
             let (text, path) = rest.rsplit_once('>')?;
             let (path, appends) = (absolute(path)?, text.ends_with('>'));
             let earlier = seeds.extract_if(.., |seed| seed.path == path).last().and_then(|seed| seed.text);
             let text = unquote(text.strip_suffix('>').unwrap_or(text));
-            let text = earlier.filter(|_| appends).map_or(text.to_owned(), |earlier| format!("{earlier}\n{text}"));
+            let text =
+                earlier.filter(|_| appends).map_or(text.to_owned(), |earlier| format!("{earlier}\n{text}"));
             seeds.push(Seed { path, text: Some(text) });
         }
         _ => return None,

@@ -52,7 +52,9 @@ impl Store for Folder {
     fn edit(&self, path: &str, edit: Edit<'_>) -> io::Result<()> {
         let mut options = OpenOptions::new();
         match edit {
-            Edit::Write(data) => self.file(path, options.write(true).create(true).truncate(true))?.write_all(data),
+            Edit::Write(data) => {
+                self.file(path, options.write(true).create(true).truncate(true))?.write_all(data)
+            }
             Edit::Append(data) => self.file(path, options.append(true).create(true))?.write_all(data),
             Edit::MakeFolder => self.0.create_dir(path),
             Edit::Link(target) => self.0.symlink_contents(target, path),
@@ -60,12 +62,14 @@ impl Store for Folder {
             Edit::Remove => self.0.remove_file(path),
             Edit::Rename(to) => self.0.rename(path, &self.0, to),
             // A set-id program would be a way onto the host.
-            Edit::SetMode(mode) => {
-                self.0.set_permissions(here(path), Permissions::from_std(std::fs::Permissions::from_mode(mode & 0o1777)))
-            }
-            Edit::SetTime(time) => {
-                self.file(path, options.read(true))?.into_std().set_modified(UNIX_EPOCH + Duration::from_millis(time))
-            }
+            Edit::SetMode(mode) => self.0.set_permissions(
+                here(path),
+                Permissions::from_std(std::fs::Permissions::from_mode(mode & 0o1777)),
+            ),
+            Edit::SetTime(time) => self
+                .file(path, options.read(true))?
+                .into_std()
+                .set_modified(UNIX_EPOCH + Duration::from_millis(time)),
         }
     }
 
@@ -80,7 +84,9 @@ fn here(path: &str) -> &str {
 
 fn node(folder: &Dir, path: &str) -> io::Result<Option<Node>> {
     let metadata = match folder.symlink_metadata(path) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => return Ok(None),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
         metadata => metadata?,
     };
     let kind = match metadata.file_type() {

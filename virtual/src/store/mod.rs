@@ -79,7 +79,14 @@ pub trait Store: Send + Sync {
 
 impl Node {
     pub(crate) fn folder() -> Self {
-        Self { kind: Kind::Folder, size: 0, mode: 0o755, modified_ms: 0, version: String::new(), target: None }
+        Self {
+            kind: Kind::Folder,
+            size: 0,
+            mode: 0o755,
+            modified_ms: 0,
+            version: String::new(),
+            target: None,
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! S3 has no modes and no symlinks, so every file is executable. A folder is a prefix, which an empty
 //! object keeps in being.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fmt, io};
@@ -48,12 +49,18 @@ pub struct Bucket {
 
 impl Bucket {
     /// What is not given comes from the environment.
-    pub(crate) fn new(name: Option<&str>, prefix: &str, endpoint: Option<&str>, region: Option<&str>) -> Result<Self, String> {
+    pub(crate) fn new(
+        name: Option<&str>,
+        prefix: &str,
+        endpoint: Option<&str>,
+        region: Option<&str>,
+    ) -> Result<Self, String> {
         let or_variable = |given: Option<&str>, names: &[&str]| {
             given.map(str::to_owned).or_else(|| names.iter().find_map(|name| variable(name)))
         };
-        let name = or_variable(name, &["TIGRIS_BUCKET_NAME", "S3_BUCKET_NAME"])
-            .ok_or("no bucket is named. Set S3_BUCKET_NAME or TIGRIS_BUCKET_NAME, or pass --storage s3://BUCKET")?;
+        let name = or_variable(name, &["TIGRIS_BUCKET_NAME", "S3_BUCKET_NAME"]).ok_or(
+            "no bucket is named. Set S3_BUCKET_NAME or TIGRIS_BUCKET_NAME, or pass --storage s3://BUCKET",
+        )?;
         if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
             return Err(format!("{name:?} cannot be a bucket's name"));
         }
@@ -61,7 +68,9 @@ impl Bucket {
         Key::parse(&prefix).map_err(|_| format!("{prefix:?} cannot be a prefix"))?;
         let endpoint = or_variable(endpoint, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])
             .or_else(|| tigris_keys().map(|_| TIGRIS_ENDPOINT.to_owned()));
-        if let Some(odd) = endpoint.as_ref().filter(|url| !url.starts_with("http://") && !url.starts_with("https://")) {
+        if let Some(odd) =
+            endpoint.as_ref().filter(|url| !url.starts_with("http://") && !url.starts_with("https://"))
+        {
             return Err(format!("the endpoint {odd:?} must start with https:// or http://"));
         }
         let usual = if endpoint.as_deref() == Some(TIGRIS_ENDPOINT) { "auto" } else { "us-east-1" };
@@ -109,10 +118,15 @@ struct Growing {
 impl S3 {
     pub fn open(bucket: &Bucket) -> io::Result<Self> {
         let options = ClientOptions::new().with_allow_http(true).with_timeout(REQUEST_PATIENCE);
-        let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_PATIENCE, ..RetryConfig::default() };
+        let retry =
+            RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_PATIENCE, ..RetryConfig::default() };
         let mut builder = match tigris_keys() {
-            Some((id, secret)) => AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret),
-            None if CREDENTIAL_VARIABLES.iter().any(|name| variable(name).is_some()) => AmazonS3Builder::from_env(),
+            Some((id, secret)) => {
+                AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret)
+            }
+            None if CREDENTIAL_VARIABLES.iter().any(|name| variable(name).is_some()) => {
+                AmazonS3Builder::from_env()
+            }
             None => {
                 return Err(io::Error::other(
                     "There are no credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or the TIGRIS_ pair, where dsh runs",
@@ -135,7 +149,11 @@ impl S3 {
     async fn is_prefix(&self, path: &str) -> io::Result<bool> {
         let prefix = format!("{}/", self.key(path)?);
         let options = PaginatedListOptions { max_keys: Some(1), ..PaginatedListOptions::default() };
-        let page = self.client.list_paginated(Some(prefix.trim_start_matches('/')), options).await.map_err(failure)?;
+        let page = self
+            .client
+            .list_paginated(Some(prefix.trim_start_matches('/')), options)
+            .await
+            .map_err(failure)?;
         Ok(!page.result.objects.is_empty())
     }
 
@@ -143,7 +161,13 @@ impl S3 {
     async fn objects(&self, key: &Key) -> io::Result<Vec<Key>> {
         match self.client.head(key).await {
             Ok(_) => Ok(vec![key.clone()]),
-            Err(Error::NotFound { .. }) => self.client.list(Some(key)).map_ok(|object| object.location).try_collect().await.map_err(failure),
+            Err(Error::NotFound { .. }) => self
+                .client
+                .list(Some(key))
+                .map_ok(|object| object.location)
+                .try_collect()
+                .await
+                .map_err(failure),
             Err(error) => Err(failure(error)),
         }
     }
@@ -154,8 +178,17 @@ impl S3 {
 
     /// The folder that they leave stays, though it may have been no more than their prefix.
     async fn delete(&self, path: &str, keys: Vec<Key>) -> io::Result<()> {
+        let top = self.key(path)?;
+        let above = |key: &Key| {
+            Vec::from_iter(key.as_ref().match_indices('/').map(|(end, _)| key.as_ref()[..end].to_owned()))
+        };
+        let folders: BTreeSet<String> =
+            keys.iter().flat_map(above).filter(|folder| folder.len() >= top.as_ref().len()).collect();
         let deleted = self.client.delete_stream(stream::iter(keys).map(Ok).boxed());
         deleted.try_for_each(async |_| Ok(())).await.map_err(failure)?;
+        // Some servers have real folders, which outlive their objects.
+        let folders: Vec<_> = folders.iter().rev().map(|folder| Ok(Key::parse(folder)?)).collect();
+        self.client.delete_stream(stream::iter(folders).boxed()).count().await;
         match split(path).0 {
             folder if folder.is_empty() || self.is_prefix(folder).await? => Ok(()),
             folder => self.put(&format!("{folder}/{KEEP}"), Vec::new()).await,
@@ -177,7 +210,9 @@ impl S3 {
     /// Stores the growing file. If that fails it is kept, for [`Store::flush`] to report.
     fn settle(&self) -> io::Result<()> {
         let mut growing = lock(&self.growing);
-        if let Some(Growing { path, data, stored }) = &*growing && *stored < data.len() {
+        if let Some(Growing { path, data, stored }) = &*growing
+            && *stored < data.len()
+        {
             self.runtime.block_on(self.put(path, data.clone()))?;
         }
         *growing = None;
@@ -211,7 +246,9 @@ impl Store for S3 {
         let found = self.runtime.block_on(self.client.list_with_delimiter(Some(&key))).map_err(failure)?;
         let files = found.objects.iter().map(|object| (&object.location, node(object)));
         let all = files.chain(found.common_prefixes.iter().map(|prefix| (prefix, Node::folder())));
-        let named = all.filter(|(each, _)| **each != key).filter_map(|(key, node)| Some((key.filename()?.to_owned(), node)));
+        let named = all
+            .filter(|(each, _)| **each != key)
+            .filter_map(|(key, node)| Some((key.filename()?.to_owned(), node)));
         Ok(named.filter(|(name, _)| name != KEEP).collect())
     }
 
@@ -228,7 +265,8 @@ impl Store for S3 {
     }
 
     fn edit(&self, path: &str, edit: Edit<'_>) -> io::Result<()> {
-        if let (Edit::Append(more), Some(Growing { path: growing, data, .. })) = (edit, &mut *lock(&self.growing))
+        if let (Edit::Append(more), Some(Growing { path: growing, data, .. })) =
+            (edit, &mut *lock(&self.growing))
             && growing == path
         {
             data.extend(more);
@@ -246,7 +284,9 @@ impl Store for S3 {
             }
             Edit::MakeFolder => self.runtime.block_on(self.put(&format!("{path}/{KEEP}"), Vec::new())),
             Edit::Link(_) => Err(io::Error::other("S3 storage has no symlinks")),
-            Edit::Remove => self.runtime.block_on(async { self.delete(path, self.objects(&self.key(path)?).await?).await }),
+            Edit::Remove => self
+                .runtime
+                .block_on(async { self.delete(path, self.objects(&self.key(path)?).await?).await }),
             Edit::Rename(to) => self.runtime.block_on(self.rename(path, to)),
             Edit::SetMode(_) | Edit::SetTime(_) => Ok(()),
         }
@@ -279,6 +319,7 @@ fn failure(error: Error) -> io::Error {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
     let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
-    let reason: String = code.unwrap_or(&cause).split(" (os error").next().unwrap_or_default().chars().take(200).collect();
+    let reason: String =
+        code.unwrap_or(&cause).split(" (os error").next().unwrap_or_default().chars().take(200).collect();
     io::Error::other(format!("S3 failed: {}", reason.trim_end()))
 }

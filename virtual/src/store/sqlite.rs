@@ -33,10 +33,12 @@ pub struct Sqlite {
 impl Sqlite {
     /// Without a path, in memory.
     pub fn open(path: Option<&Path>) -> io::Result<Self> {
-        let connection = path.map_or_else(Connection::open_in_memory, Connection::open).map_err(io::Error::other)?;
+        let connection =
+            path.map_or_else(Connection::open_in_memory, Connection::open).map_err(io::Error::other)?;
         let capacity = if path.is_some() { MAX_ON_DISK } else { MAX_IN_MEMORY };
         let store = Self { connection: Mutex::new(connection), capacity };
-        let found: u32 = store.with(|connection| connection.pragma_query_value(None, "user_version", |row| row.get(0)))?;
+        let found: u32 =
+            store.with(|connection| connection.pragma_query_value(None, "user_version", |row| row.get(0)))?;
         if found > VERSION {
             return Err(io::Error::other(format!(
                 "It is from a newer dsh (format {found}; this one reads {VERSION}). Upgrade dsh"
@@ -117,7 +119,9 @@ impl Store for Sqlite {
 }
 
 fn apply(connection: &Connection, path: &str, edit: Edit<'_>) -> rusqlite::Result<()> {
-    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values).map(drop);
+    let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| {
+        connection.prepare_cached(sql)?.execute(values).map(drop)
+    };
     let ((folder, name), now) = (split(path), now_ms() as i64);
     let make = |kind: &str, mode: u32, target: Option<&str>| {
         let size = target.map_or(0, str::len) as i64;
@@ -135,13 +139,20 @@ fn apply(connection: &Connection, path: &str, edit: Edit<'_>) -> rusqlite::Resul
             let mut size: i64 = 0;
             match edit {
                 Edit::Write(_) => run("DELETE FROM pieces WHERE node = ?", params![id])?,
-                _ => size = connection.prepare_cached("SELECT size FROM nodes WHERE id = ?")?.query_row([id], |row| row.get(0))?,
+                _ => {
+                    size = connection
+                        .prepare_cached("SELECT size FROM nodes WHERE id = ?")?
+                        .query_row([id], |row| row.get(0))?
+                }
             }
             for piece in data.chunks(PIECE) {
                 run("INSERT INTO pieces VALUES (?, ?, ?)", params![id, size, piece])?;
                 size += piece.len() as i64;
             }
-            run("UPDATE nodes SET size = ?, modified_ms = ?, writes = writes + 1 WHERE id = ?", params![size, now, id])
+            run(
+                "UPDATE nodes SET size = ?, modified_ms = ?, writes = writes + 1 WHERE id = ?",
+                params![size, now, id],
+            )
         }
         Edit::MakeFolder => make("folder", 0o755, None),
         Edit::Link(target) => make("symlink", 0o777, Some(target)),
@@ -152,18 +163,29 @@ fn apply(connection: &Connection, path: &str, edit: Edit<'_>) -> rusqlite::Resul
         Edit::Rename(to) => {
             apply(connection, to, Edit::Remove)?;
             let (new_folder, new_name) = split(to);
-            run(&format!("UPDATE nodes SET folder = ?2 || substr(folder, length(?1) + 1) WHERE {BELOW}"), params![path, to])?;
-            run("UPDATE nodes SET folder = ?, name = ? WHERE folder = ? AND name = ?", params![new_folder, new_name, folder, name])
+            run(
+                &format!("UPDATE nodes SET folder = ?2 || substr(folder, length(?1) + 1) WHERE {BELOW}"),
+                params![path, to],
+            )?;
+            run(
+                "UPDATE nodes SET folder = ?, name = ? WHERE folder = ? AND name = ?",
+                params![new_folder, new_name, folder, name],
+            )
         }
-        Edit::SetMode(mode) => run("UPDATE nodes SET mode = ? WHERE folder = ? AND name = ?", params![mode, folder, name]),
-        Edit::SetTime(time) => {
-            run("UPDATE nodes SET modified_ms = ? WHERE folder = ? AND name = ?", params![time as i64, folder, name])
+        Edit::SetMode(mode) => {
+            run("UPDATE nodes SET mode = ? WHERE folder = ? AND name = ?", params![mode, folder, name])
         }
+        Edit::SetTime(time) => run(
+            "UPDATE nodes SET modified_ms = ? WHERE folder = ? AND name = ?",
+            params![time as i64, folder, name],
+        ),
     }
 }
 
 fn id_of(connection: &Connection, path: &str) -> rusqlite::Result<i64> {
-    connection.prepare_cached("SELECT id FROM nodes WHERE folder = ? AND name = ?")?.query_row(split(path), |row| row.get(0))
+    connection
+        .prepare_cached("SELECT id FROM nodes WHERE folder = ? AND name = ?")?
+        .query_row(split(path), |row| row.get(0))
 }
 
 fn node(row: &Row<'_>) -> rusqlite::Result<Node> {

@@ -26,7 +26,14 @@ struct Dealings {
     limit: Option<String>,
 }
 
-pub async fn drive(tasks: Arc<Tasks>, task: Arc<Task>, mut worker: Worker, mut start: Start, before: Arc<State>, follower: Option<Follower>) {
+pub async fn drive(
+    tasks: Arc<Tasks>,
+    task: Arc<Task>,
+    mut worker: Worker,
+    mut start: Start,
+    before: Arc<State>,
+    follower: Option<Follower>,
+) {
     let (started, max_memory) = (Instant::now(), tasks.files.tree.limits().memory());
     let job = Job {
         script: std::mem::take(&mut start.script),
@@ -57,12 +64,18 @@ pub async fn drive(tasks: Arc<Tasks>, task: Arc<Task>, mut worker: Worker, mut s
     };
     notes.extend(dealings.limit);
     // This also waits out the last question of a worker that was killed.
-    if dealings.any && let Err(why) = questions::flush(&tasks.files).await {
+    if dealings.any
+        && let Err(why) = questions::flush(&tasks.files).await
+    {
         notes.push(why);
         exit_code = exit_code.map(|code| code.max(1));
     }
     let (states, followed) = ((before, after), follower.is_some());
-    tasks.ledger.conclude(&task, &start, Ending { exit_code, sentence, notes, states, started, output_closed: true, followed });
+    tasks.ledger.conclude(
+        &task,
+        &start,
+        Ending { exit_code, sentence, notes, states, started, output_closed: true, followed },
+    );
     tasks.ledger.retire(&task);
     drop(follower);
     // The reply goes first.
@@ -70,7 +83,14 @@ pub async fn drive(tasks: Arc<Tasks>, task: Arc<Task>, mut worker: Worker, mut s
     tasks.ledger.forget_old();
 }
 
-async fn converse(tasks: &Tasks, task: &Task, worker: &mut Worker, job: &Job, follower: Option<&Follower>, dealings: &mut Dealings) -> io::Result<Outcome> {
+async fn converse(
+    tasks: &Tasks,
+    task: &Task,
+    worker: &mut Worker,
+    job: &Job,
+    follower: Option<&Follower>,
+    dealings: &mut Dealings,
+) -> io::Result<Outcome> {
     message::write(&mut worker.line, job).await?;
     loop {
         match message::read(&mut worker.line).await? {
@@ -88,7 +108,8 @@ async fn converse(tasks: &Tasks, task: &Task, worker: &mut Worker, job: &Job, fo
                 {
                     dealings.limit.get_or_insert_with(|| dsh_protocol::Fault::io(path, error).message);
                 }
-                let answer = message::encode(&reply.map_err(Into::into) as &Answer).or_else(|error| message::encode(&Answer::Err(error.into())))?;
+                let answer = message::encode(&reply.map_err(Into::into) as &Answer)
+                    .or_else(|error| message::encode(&Answer::Err(error.into())))?;
                 worker.line.write_all(&answer).await?;
             }
             Report::Ended(outcome) => return Ok(*outcome),

@@ -33,7 +33,11 @@ struct Keyboard(Option<ChildStdin>);
 
 impl Tasks {
     pub fn open(state: &Path, files: Arc<Files>, worker: (PathBuf, Vec<String>)) -> Arc<Self> {
-        Arc::new(Self { ledger: dsh_sandbox::Ledger::open(state, "The sandbox stopped"), files, workers: Workers::new(worker) })
+        Arc::new(Self {
+            ledger: dsh_sandbox::Ledger::open(state, "The sandbox stopped"),
+            files,
+            workers: Workers::new(worker),
+        })
     }
 
     pub fn start(self: &Arc<Self>, start: Start) -> Result<(), Fault> {
@@ -44,16 +48,21 @@ impl Tasks {
         attached::run(channel, |follower| async { self.launch(start, Some(follower)) }).await
     }
 
-    fn launch(self: &Arc<Self>, start: Start, follower: Option<Follower>) -> Result<(Arc<Task>, Keyboard), Fault> {
+    fn launch(
+        self: &Arc<Self>,
+        start: Start,
+        follower: Option<Follower>,
+    ) -> Result<(Arc<Task>, Keyboard), Fault> {
         if start.terminal.is_some() {
             return Err(no_terminal());
         }
         if let Ok(task) = self.ledger.find(&start.id) {
             return Ok((task, Keyboard(None)));
         }
-        // A script that is fed its input runs in a subshell, which a session could not outlive.
+        // The lines of a prompt's session have no input, and so can use a worker that is waiting.
         let has_input = follower.is_some() && start.session.is_none();
-        let mut worker = self.workers.take(has_input).map_err(|error| Fault::io("Cannot start a shell", &error))?;
+        let mut worker =
+            self.workers.take(has_input).map_err(|error| Fault::io("Cannot start a shell", &error))?;
         let (task, state) = self.ledger.enlist(&start, ())?;
         let keyboard = Keyboard(worker.process.stdin.take());
         tokio::spawn(driver::drive(self.clone(), task.clone(), worker, start, state, follower));
@@ -72,5 +81,7 @@ impl attached::Keyboard for Keyboard {
 }
 
 pub fn no_terminal() -> Fault {
-    Fault::unsupported(format!("This project's embedded shell has no terminal, so it cannot be typed into. {USE_DOCKER}"))
+    Fault::unsupported(format!(
+        "This project's embedded shell has no terminal, so it cannot be typed into. {USE_DOCKER}"
+    ))
 }

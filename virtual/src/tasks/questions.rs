@@ -15,14 +15,18 @@ pub async fn answer(files: &Arc<Files>, path: String, question: Question) -> io:
 }
 
 pub async fn flush(files: &Arc<Files>) -> Result<(), String> {
-    let flush = |files: &Files| files.changing(Tree::flush).map_err(|error| dsh_protocol::Fault::failed(format!("{error}.")));
+    let flush = |files: &Files| {
+        files.changing(Tree::flush).map_err(|error| dsh_protocol::Fault::failed(format!("{error}.")))
+    };
     files.run(flush).await.map_err(|fault| fault.message)
 }
 
 fn answer_blocking(files: &Files, path: &str, question: Question) -> io::Result<Reply> {
     let change = |change: &dyn Fn(&Tree) -> io::Result<()>| files.changing(change).map(|()| Reply::Done);
     match question {
-        Question::Node => files.reading(|tree| tree.find(path, Last::Keep, Access::Look)).map(|(_, node)| Reply::Node(node)),
+        Question::Node => {
+            files.reading(|tree| tree.find(path, Last::Keep, Access::Look)).map(|(_, node)| Reply::Node(node))
+        }
         Question::List => files.reading(|tree| tree.list(path)).map(Reply::Entries),
         Question::Read { offset } => {
             let (_, node, data) = files.reading(|tree| tree.read(path, offset, BLOCK as u64))?;
@@ -38,7 +42,10 @@ fn answer_blocking(files: &Files, path: &str, question: Question) -> io::Result<
         Question::SetTime(time) => change(&|tree| tree.set(path, Edit::SetTime(time))),
         Question::Quota => {
             let limits = files.tree.limits();
-            let limits = [("max_total_size", limits.max_total_size.map(|size| size.0)), ("max_files", limits.max_files)];
+            let limits = [
+                ("max_total_size", limits.max_total_size.map(|size| size.0)),
+                ("max_files", limits.max_files),
+            ];
             let set = limits.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
             Ok(Reply::Quota(files.reading(Tree::usage)?, set.collect()))
         }

@@ -75,7 +75,10 @@ impl Worker {
             format!("Killed for going over the limit max_memory ({max_memory}).")
         } else {
             let reason = last_words.lines().skip_while(|line| !line.contains("panicked")).nth(1);
-            format!("The shell running this command {}.", reason.map_or("was killed".to_owned(), |reason| format!("crashed: {reason}")))
+            format!(
+                "The shell running this command {}.",
+                reason.map_or("was killed".to_owned(), |reason| format!("crashed: {reason}"))
+            )
         }
     }
 }

@@ -70,7 +70,8 @@ impl Tree {
     pub(crate) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let (from, node) = self.find(from, Last::Keep, Access::Change)?;
         let Place { path: to, node: old } = self.locate(to, Last::Keep, Access::Change)?;
-        match (below(&to, &from), node.kind == Kind::Folder, old.as_ref().map(|old| old.kind == Kind::Folder)) {
+        match (below(&to, &from), node.kind == Kind::Folder, old.as_ref().map(|old| old.kind == Kind::Folder))
+        {
             (Some(""), ..) => return Ok(()),
             (Some(_), ..) => return Err(Errno::INVAL.into()),
             (_, true, Some(false)) => return Err(Errno::NOTDIR.into()),
@@ -122,7 +123,9 @@ impl Tree {
                 (Kind::File, _) => bytes += self.copy_file(&from, other, &to)?,
                 (Kind::Folder, _) => {
                     other.make_folder(&to, true)?;
-                    waiting.extend(self.list(&from)?.iter().map(|(name, _)| (join(&from, name), join(&to, name))));
+                    waiting.extend(
+                        self.list(&from)?.iter().map(|(name, _)| (join(&from, name), join(&to, name))),
+                    );
                 }
                 (_, Some(target)) => {
                     if other.locate(&to, Last::Keep, Access::Change)?.node.is_some() {

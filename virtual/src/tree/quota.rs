@@ -51,7 +51,8 @@ impl Tree {
             return Ok(());
         }
         let after = |usage: Usage| {
-            let usage = Usage { bytes: usage.bytes + growth, files: usage.files + u64::from(old.is_none()), ..usage };
+            let usage =
+                Usage { bytes: usage.bytes + growth, files: usage.files + u64::from(old.is_none()), ..usage };
             match (limits.max_total_size, limits.max_files) {
                 (Some(most), _) if growth > 0 && usage.bytes > most.0 => Err(reached("max_total_size", most)),
                 (_, Some(most)) if old.is_none() && usage.files > most => Err(reached("max_files", most)),

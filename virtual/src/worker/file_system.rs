@@ -41,7 +41,8 @@ impl Remote {
 
     fn write(&self, path: &Path, content: &[u8], append: bool) -> Result<()> {
         let (first, rest) = content.split_at(content.len().min(BLOCK));
-        let write = |data: &[u8], append| self.order(path, Question::Write { data: data.to_vec().into(), append });
+        let write =
+            |data: &[u8], append| self.order(path, Question::Write { data: data.to_vec().into(), append });
         write(first, append)?;
         rest.chunks(BLOCK).try_for_each(|block| write(block, true))
     }
@@ -74,7 +75,8 @@ impl FileSystem for Remote {
         }
         let mut content = Vec::new();
         loop {
-            let Reply::Data(block, size) = self.ask(path, Question::Read { offset: content.len() as u64 })? else {
+            let Reply::Data(block, size) = self.ask(path, Question::Read { offset: content.len() as u64 })?
+            else {
                 return Err(confused());
             };
             content.reserve_exact((size as usize).saturating_sub(content.len()));
@@ -114,6 +116,10 @@ impl FileSystem for Remote {
     /// What the limits hide is not there, but a store that is out of reach is an error.
     async fn exists(&self, path: &Path) -> Result<bool> {
         match self.stat(path).await {
+            // Or the shell would serve its own made-up file in place of the one that is denied.
+            Err(bashkit::Error::Io(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
+                Ok(path.starts_with("/etc") || path.starts_with("/proc"))
+            }
             Err(bashkit::Error::Io(error)) if error.kind() != io::ErrorKind::Other => Ok(false),
             found => found.map(|_| true),
         }

@@ -44,12 +44,18 @@ pub fn main() -> io::Result<()> {
 }
 
 fn work(line: &Arc<Line>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().thread_stack_size(STACK_BYTES / 4).build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .thread_stack_size(STACK_BYTES / 4)
+        .build()?;
     let mut spare: Option<Shell> = None;
     loop {
         let job: Job = message::read_blocking(&mut *lock(&line.0))?;
         set_limit(Resource::Data, job.max_memory);
-        let mut shell = spare.take().filter(|shell| shell.launch == job.launch).unwrap_or_else(|| Shell::new(line, &job.launch));
+        let mut shell = spare
+            .take()
+            .filter(|shell| shell.launch == job.launch)
+            .unwrap_or_else(|| Shell::new(line, &job.launch));
         line.tell(&Report::Ended(runtime.block_on(shell.run(&job)).into()))?;
         // No shell runs twice, and making one takes longer than most commands do.
         drop(shell);

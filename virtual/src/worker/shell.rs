@@ -1,15 +1,20 @@
 //! One command's interpreter: setting it up, running the command, and wording how it ended.
 
 use std::future::ready;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use bashkit::{Bash, BashBuilder, Error, ExecOptions, ExecutionLimits, MemoryLimits, SessionLimits, ShellState};
+use bashkit::{
+    Bash, BashBuilder, Error, ExecOptions, ExecutionLimits, MemoryLimits, SessionLimits, ShellState,
+};
 use dsh_protocol::process::{Channel, Launch};
 use dsh_protocol::{HOME_DIR, message};
 use dsh_sandbox::lock;
 use dsh_sandbox::sessions::MAX_STATE_BYTES;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::commands::{self, Shared};
 use super::state::EXTENDED_GLOBS;
@@ -24,8 +29,8 @@ pub const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 const HISTORY_ENTRIES: usize = 100;
 const HISTORY_CHARS: usize = 200;
 
-/// The interpreter takes standard input only whole or from a pipeline, so a command feeds one.
-const WITH_INPUT: &str = r#"__dsh_input | { (__dsh_script=$1; shift; eval "$__dsh_script"); __dsh_input $?; }"#;
+/// The interpreter takes its input whole, so a pipe that is open but silent is given up on.
+const INPUT_PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
 pub struct Shell {
     pub launch: Launch,
@@ -72,8 +77,18 @@ impl Shell {
         let mut builder = commands::install(unlimited(), &shared).fs(shared.files.clone());
         builder = builder.username(user).hostname("dsh").cwd(&launch.directory);
         let path = format!("{home}/bin:{home}/.local/bin:/usr/local/bin:/usr/bin:/bin");
-        let usual = [("HOME", home), ("LOGNAME", user), ("PATH", &path), ("SHELL", "/bin/bash"), ("TERM", "dumb"), ("LANG", "C.UTF-8")];
-        for (name, value) in usual.into_iter().chain(launch.environment.iter().map(|(name, value)| (name.as_str(), value.as_str()))) {
+        let usual = [
+            ("HOME", home),
+            ("LOGNAME", user),
+            ("PATH", &path),
+            ("SHELL", "/bin/bash"),
+            ("TERM", "dumb"),
+            ("LANG", "C.UTF-8"),
+        ];
+        for (name, value) in usual
+            .into_iter()
+            .chain(launch.environment.iter().map(|(name, value)| (name.as_str(), value.as_str())))
+        {
             builder = builder.env(name, value);
         }
         let mut bash = builder.build();
@@ -105,8 +120,11 @@ impl Shell {
         }
 
         let mut state = State::between(&self.fresh, &self.bash.shell_state(), &self.launch.directory);
+        state.functions.retain(|_, source| source != commands::HISTORY_FUNCTION);
         state.history = std::mem::take(&mut *lock(&self.shared.history));
-        state.history.push((job.script.chars().take(HISTORY_CHARS).collect(), started.elapsed().as_millis() as u64));
+        state
+            .history
+            .push((job.script.chars().take(HISTORY_CHARS).collect(), started.elapsed().as_millis() as u64));
         state.history.drain(..state.history.len().saturating_sub(HISTORY_ENTRIES));
         let fits = message::encode(&state).is_ok_and(|bytes| bytes.len() <= MAX_STATE_BYTES);
         if !fits {
@@ -140,8 +158,11 @@ impl Shell {
                 }
             } else {
                 let home = &self.launch.directory;
-                let complaint = format!("dsh: cannot enter {directory}, so the command was not run. The session is now in {home}.\n");
-                let _ = self.shared.line.tell(&Report::Output(Channel::Stderr, complaint.into_bytes().into()));
+                let complaint = format!(
+                    "dsh: cannot enter {directory}, so the command was not run. The session is now in {home}.\n"
+                );
+                let _ =
+                    self.shared.line.tell(&Report::Output(Channel::Stderr, complaint.into_bytes().into()));
                 entered = Err(String::new());
             }
         }
@@ -152,6 +173,9 @@ impl Shell {
     /// Returns the exit code, or why the interpreter gave up.
     async fn execute(&mut self, job: &Job) -> Result<i32, String> {
         let shared = &self.shared;
+        if job.script.contains("history") && !job.state.functions.contains_key("history") {
+            let _ = self.bash.exec(commands::HISTORY_FUNCTION).await;
+        }
         let output = |channel: Channel| {
             move |data: Vec<u8>| {
                 if channel == Channel::Stderr {
@@ -160,19 +184,38 @@ impl Shell {
                 ready(shared.line.tell(&Report::Output(channel, data.into())).map_err(Error::from))
             }
         };
-        let execution = match job.has_input {
-            true => self.bash.execute(WITH_INPUT).options(ExecOptions::new().positional([&job.script])),
-            false => self.bash.execute(&job.script).options(ExecOptions::new().stdin("")),
-        };
+        let input = if job.has_input { read_input() } else { Some(Vec::new()) };
+        if input.is_none() {
+            lock(&shared.notes).push(format!(
+                "Standard input was silent for {} s, so the command ran without it.",
+                INPUT_PATIENCE.tv_sec
+            ));
+        }
+        shared.yes_answers.store(syntax::yes_answers(&job.script), Ordering::Relaxed);
+        let execution =
+            self.bash.execute(&job.script).options(ExecOptions::new().stdin(input.unwrap_or_default()));
         match execution.stdout_fn(output(Channel::Stdout)).stderr_fn(output(Channel::Stderr)).await {
-            Ok(result) => Ok(lock(&shared.exit_code).unwrap_or(result.exit_code)),
-            Err(Error::ResourceLimit(limit)) => Err(format!("Stopped at a limit of the embedded shell: {limit}.")),
+            Ok(result) => Ok(result.exit_code),
+            Err(Error::ResourceLimit(limit)) => {
+                Err(format!("Stopped at a limit of the embedded shell: {limit}."))
+            }
             Err(error) => {
                 let syntax = error.syntax_report("bash", &job.script);
-                let (text, exit_code) = syntax.map_or_else(|| (format!("bash: {error}\n"), 1), |report| (report, 2));
+                let (text, exit_code) =
+                    syntax.map_or_else(|| (format!("bash: {error}\n"), 1), |report| (report, 2));
                 let _ = shared.line.tell(&Report::Output(Channel::Stderr, text.into_bytes().into()));
                 Ok(exit_code)
             }
         }
     }
+}
+
+fn read_input() -> Option<Vec<u8>> {
+    let (mut stdin, mut input) = (std::io::stdin(), Vec::new());
+    poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&INPUT_PATIENCE)).ok().filter(|ready| *ready > 0)?;
+    // Running out of memory here should end the worker as it would anywhere else.
+    stdin
+        .read_to_end(&mut input)
+        .unwrap_or_else(|_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<u8>()));
+    Some(input)
 }

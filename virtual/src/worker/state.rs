@@ -14,7 +14,20 @@ pub const EXTENDED_GLOBS: &str = "SHOPT_extglob";
 
 /// Variables that the shell maintains.
 const VOLATILE: [&str; 14] = [
-    "_", "BASHOPTS", "BASHPID", "DIRSTACK", "FUNCNAME", "LINENO", "OLDPWD", "OPTARG", "OPTIND", "PIPESTATUS", "PWD", "SECONDS", "SHELLOPTS", "SHLVL",
+    "_",
+    "BASHOPTS",
+    "BASHPID",
+    "DIRSTACK",
+    "FUNCNAME",
+    "LINENO",
+    "OLDPWD",
+    "OPTARG",
+    "OPTIND",
+    "PIPESTATUS",
+    "PWD",
+    "SECONDS",
+    "SHELLOPTS",
+    "SHLVL",
 ];
 const VOLATILE_PREFIXES: [&str; 7] = ["BASH_", "SHOPT_", "_TTY_", "_OPT", "_SHIFT_", "_SET_", "__dsh_"];
 
@@ -48,9 +61,13 @@ impl State {
         let (before, mut variables) = (variables(fresh), variables(now));
         let unset = before.keys().filter(|name| !variables.contains_key(*name)).cloned().collect();
         variables.retain(|name, variable| before.get(name) != Some(variable));
-        let sources = now.functions.iter().filter_map(|(name, function)| Some((name.clone(), function.source.as_deref()?.to_owned())));
+        let sources = now
+            .functions
+            .iter()
+            .filter_map(|(name, function)| Some((name.clone(), function.source.as_deref()?.to_owned())));
         Self {
-            directory: Some(now.cwd.to_string_lossy().into_owned()).filter(|directory| directory != working_directory),
+            directory: Some(now.cwd.to_string_lossy().into_owned())
+                .filter(|directory| directory != working_directory),
             previous_directory: now.variables.get("OLDPWD").or(now.env.get("OLDPWD")).cloned(),
             variables,
             unset,
@@ -62,7 +79,8 @@ impl State {
 
     /// Whether a fresh shell is in this state already.
     pub fn is_fresh(&self) -> bool {
-        !dsh_sandbox::sessions::State::differs_from(self, &Self::default()) && self.previous_directory.is_none()
+        !dsh_sandbox::sessions::State::differs_from(self, &Self::default())
+            && self.previous_directory.is_none()
     }
 
     /// Puts all but the directory and the functions into a fresh shell's state.
@@ -82,7 +100,9 @@ impl State {
             set(&mut shell.arrays, name, &variable.items);
             set(&mut shell.assoc_arrays, name, &variable.pairs);
         }
-        shell.variables.extend(self.previous_directory.iter().map(|directory| ("OLDPWD".to_owned(), directory.clone())));
+        shell
+            .variables
+            .extend(self.previous_directory.iter().map(|directory| ("OLDPWD".to_owned(), directory.clone())));
         shell.aliases.extend(self.aliases.clone());
     }
 }
@@ -93,7 +113,10 @@ impl dsh_sandbox::sessions::State for State {
     }
 
     fn exported(&self) -> Vec<(String, String)> {
-        self.variables.iter().filter_map(|(name, variable)| Some((name.clone(), variable.exported.clone()?))).collect()
+        self.variables
+            .iter()
+            .filter_map(|(name, variable)| Some((name.clone(), variable.exported.clone()?)))
+            .collect()
     }
 
     fn differs_from(&self, other: &Self) -> bool {
@@ -104,10 +127,13 @@ impl dsh_sandbox::sessions::State for State {
 
 fn variables(shell: &ShellState) -> BTreeMap<String, Variable> {
     let is_kept = |name: &&String| {
-        *name == EXTENDED_GLOBS || !(VOLATILE.contains(&name.as_str()) || VOLATILE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
+        *name == EXTENDED_GLOBS
+            || !(VOLATILE.contains(&name.as_str())
+                || VOLATILE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
     };
     let scalars = shell.variables.keys().chain(shell.env.keys()).chain(shell.namerefs.keys());
-    let names = scalars.chain(shell.arrays.keys()).chain(shell.assoc_arrays.keys()).chain(shell.var_attrs.keys());
+    let names =
+        scalars.chain(shell.arrays.keys()).chain(shell.assoc_arrays.keys()).chain(shell.var_attrs.keys());
     let variable = |name: &String| Variable {
         value: shell.variables.get(name).cloned(),
         exported: shell.env.get(name).cloned(),

@@ -21,12 +21,24 @@ pub fn is_unfinished(script: &str) -> bool {
         let message = error.to_string();
         !message.contains("unexpected token") && hints.iter().any(|hint| message.contains(hint))
     };
-    trailing_backslashes % 2 == 1 || Parser::new(script).parse().is_err_and(wants_more) || has_open_heredoc(script)
+    trailing_backslashes % 2 == 1
+        || Parser::new(script).parse().is_err_and(wants_more)
+        || has_open_heredoc(script)
 }
 
 /// The parser lets the end of a script close one.
 fn has_open_heredoc(script: &str) -> bool {
     script.contains("<<") && Parser::new(&format!("{script}\n)")).parse().is_ok()
+}
+
+/// Whether it pipes `yes` into a command that asks questions.
+pub fn yes_answers(script: &str) -> bool {
+    let feeds_an_asker = |(at, _)| {
+        let reader = script[at..].split('|').nth(1).and_then(|rest| rest.split_whitespace().next());
+        reader.is_some_and(|name| ["cp", "ln", "mv", "patch", "rm", "unzip"].contains(&name))
+    };
+    let mut uses = script.match_indices("yes").peekable();
+    uses.peek().is_some() && uses.all(feeds_an_asker)
 }
 
 /// Refuses a script whose brace expansions would come out wrong.
@@ -49,11 +61,14 @@ fn is_too_wide(text: &str) -> bool {
         let sizes: Vec<u128> = range
             .captures_iter(word)
             .map(|found| {
-                let number = |group| found.get(group).and_then(|digits| digits.as_str().parse::<i128>().ok()).unwrap_or(1);
+                let number = |group| {
+                    found.get(group).and_then(|digits| digits.as_str().parse::<i128>().ok()).unwrap_or(1)
+                };
                 number(1).abs_diff(number(2)) / number(3).unsigned_abs().max(1) + 1
             })
             .collect();
-        sizes.iter().any(|size| *size > MAX_RANGE) || sizes.into_iter().fold(1, u128::saturating_mul) > MAX_PRODUCT
+        sizes.iter().any(|size| *size > MAX_RANGE)
+            || sizes.into_iter().fold(1, u128::saturating_mul) > MAX_PRODUCT
     })
 }
 
@@ -61,10 +76,15 @@ fn is_too_wide(text: &str) -> bool {
 fn has_wide_word(node: &Value) -> bool {
     match node {
         Value::Array(items) => items.iter().any(has_wide_word),
-        Value::Object(fields) if fields.get("kind").and_then(Value::as_str).is_some_and(|kind| kind.starts_with("Here")) => false,
+        Value::Object(fields)
+            if fields.get("kind").and_then(Value::as_str).is_some_and(|kind| kind.starts_with("Here")) =>
+        {
+            false
+        }
         Value::Object(fields) => {
             let parts = fields.get("parts").and_then(Value::as_array).filter(|_| node["quoted"] == false);
-            let literal: String = parts.into_iter().flatten().filter_map(|part| part["Literal"].as_str()).collect();
+            let literal: String =
+                parts.into_iter().flatten().filter_map(|part| part["Literal"].as_str()).collect();
             is_too_wide(&literal) || fields.values().any(has_wide_word)
         }
         _ => false,
@@ -77,7 +97,18 @@ mod tests {
 
     #[test]
     fn unfinished_scripts_are_told_from_wrong_ones() {
-        for script in ["if true; then", "for i in 1; do echo", "echo 'a", "f() {", "a |", "a &&", "echo \\", "cat <<E\nx", "echo $(", "case a in"] {
+        for script in [
+            "if true; then",
+            "for i in 1; do echo",
+            "echo 'a",
+            "f() {",
+            "a |",
+            "a &&",
+            "echo \\",
+            "cat <<E\nx",
+            "echo $(",
+            "case a in",
+        ] {
             assert!(is_unfinished(script), "{script}");
         }
         for script in ["echo a", "", "fi", "echo )", "echo \\\\", "cat <<E\nx\nE", "cat <<< a"] {
@@ -87,10 +118,20 @@ mod tests {
 
     #[test]
     fn only_braces_that_would_be_expanded_wrongly_are_refused() {
-        for script in ["echo {1..10001}", "for i in x{0..20000}; do :; done", "a=({1..300}{1..300})", "echo $(echo {-9000..9000})"] {
+        for script in [
+            "echo {1..10001}",
+            "for i in x{0..20000}; do :; done",
+            "a=({1..300}{1..300})",
+            "echo $(echo {-9000..9000})",
+        ] {
             assert!(check_braces(script).is_err(), "{script}");
         }
-        for script in ["echo {1..10000}", "echo {1..90000..10}", "echo '{1..20000}' \"{1..20000}\"", "cat <<E\n{1..20000}\nE"] {
+        for script in [
+            "echo {1..10000}",
+            "echo {1..90000..10}",
+            "echo '{1..20000}' \"{1..20000}\"",
+            "cat <<E\n{1..20000}\nE",
+        ] {
             assert_eq!(check_braces(script), Ok(()), "{script}");
         }
     }

@@ -98,7 +98,9 @@ impl Test {
             Err(_) => scratch.delete(),
         };
         let files = scratch.files_folder().filter(|folder| folder.exists());
-        result.and(removed).and_then(|()| files.map_or(Ok(()), |folder| std::fs::remove_dir_all(&folder).about(folder)))
+        result
+            .and(removed)
+            .and_then(|()| files.map_or(Ok(()), |folder| std::fs::remove_dir_all(&folder).about(folder)))
     }
 }
 

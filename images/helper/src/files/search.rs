@@ -16,7 +16,9 @@ pub fn search(search: Search) -> Result<Found, Fault> {
         .hidden(false)
         .require_git(false)
         .git_global(false)
-        .filter_entry(|entry| entry.file_name() != ".git" && !["/proc", "/sys"].map(Path::new).contains(&entry.path()))
+        .filter_entry(|entry| {
+            entry.file_name() != ".git" && !["/proc", "/sys"].map(Path::new).contains(&entry.path())
+        })
         .threads(std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS))
         .build_parallel()
         .run(|| {

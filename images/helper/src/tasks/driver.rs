@@ -158,7 +158,8 @@ impl Driver {
             None
         });
         let (states, followed) = ((self.state.clone(), new_state), self.follower.is_some());
-        let ending = Ending { exit_code, sentence, notes, states, started: self.started, output_closed, followed };
+        let ending =
+            Ending { exit_code, sentence, notes, states, started: self.started, output_closed, followed };
         self.ledger.conclude(&self.task, &self.start, ending);
         (self.ended, self.follower) = (true, None);
         output_closed

@@ -34,7 +34,8 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn open(state: &Path, user: User, user_name: String, fate: Option<&str>) -> Arc<Self> {
-        let cause = fate.map_or("The sandbox stopped".to_owned(), |fate| format!("The sandbox's helper {fate}"));
+        let cause =
+            fate.map_or("The sandbox stopped".to_owned(), |fate| format!("The sandbox's helper {fate}"));
         Arc::new(Self { ledger: Ledger::open(state, &cause), shells: Shells::new(user, user_name) })
     }
 
@@ -56,7 +57,12 @@ impl Tasks {
         input::type_in(&*self.ledger.find(&write.id)?, &write.data).await
     }
 
-    async fn launch(self: &Arc<Self>, start: Start, mode: Mode, follower: Option<Follower>) -> Result<Arc<Task>, Fault> {
+    async fn launch(
+        self: &Arc<Self>,
+        start: Start,
+        mode: Mode,
+        follower: Option<Follower>,
+    ) -> Result<Arc<Task>, Fault> {
         self.relieve_pressure().await;
         if let Ok(task) = self.ledger.find(&start.id) {
             return Ok(task);
@@ -81,7 +87,8 @@ impl Tasks {
     /// If the container is about to run out of processes, kills the task that has the most.
     pub async fn relieve_pressure(&self) {
         let live = self.ledger.live();
-        let signal = |task: &Task, signal| task.control().iter().for_each(|control| control.signal_group(signal));
+        let signal =
+            |task: &Task, signal| task.control().iter().for_each(|control| control.signal_group(signal));
         let Some(limit) = live.first().and_then(|_| limits::process_limit_if_near()) else { return };
         // A fork storm would starve the count, so everything holds still for it.
         live.iter().for_each(|task| signal(task, Signal::STOP));

@@ -23,8 +23,8 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use super::stream::Stream;
 use super::supervisor::REPORT_FD;
 use crate::lock;
-use crate::sessions::script::{self, COMMAND_FD, DRIVER_FD, DUMP_FD, Dialect, PRELUDE_FD};
 use crate::sessions::State;
+use crate::sessions::script::{self, COMMAND_FD, DRIVER_FD, DUMP_FD, Dialect, PRELUDE_FD};
 use crate::user::User;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

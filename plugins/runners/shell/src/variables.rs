@@ -62,7 +62,12 @@ mod tests {
         let preamble = assign(arguments).unwrap();
         assert!(!preamble.contains('\n'));
         for shell in ["bash", "sh"] {
-            let mut child = Command::new(shell).env("ARGS", "inherited").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            let mut child = Command::new(shell)
+                .env("ARGS", "inherited")
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
             child.stdin.take().unwrap().write_all(format!("{preamble}{script}").as_bytes()).unwrap();
             let stdout = child.wait_with_output().unwrap().stdout;
             assert_eq!(String::from_utf8_lossy(&stdout), expected, "{shell}: {script}");

@@ -1,20 +1,20 @@
 //! The commands that the interpreter lacks, or has with a cap that would cut a result short.
 
+mod diff;
 mod reports;
 mod sequences;
 mod time;
 mod watched;
 
-use std::io::Read;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bashkit::hooks::{HookAction, ToolEvent};
 use bashkit::{
-    BashBuilder, Builtin, BuiltinContext, Command, CommandContext, CommandResolver, CommandStatus, ExecResult, ExecutionPlan, PythonLimits, Result, SubCommand, async_trait,
+    BashBuilder, Builtin, BuiltinContext, CommandResolver, ExecResult, ExecutionPlan, PythonLimits, Result,
+    SubCommand, async_trait,
 };
 use dsh_sandbox::lock;
-use tokio::sync::Notify;
 
 use super::Line;
 use super::file_system::Remote;
@@ -24,6 +24,9 @@ use crate::USE_DOCKER;
 /// The interpreter wants to be told that Python may run in its process.
 pub const PYTHON_SWITCH: &str = "BASHKIT_ALLOW_INPROCESS_PYTHON";
 
+/// Only a function can take the place of the interpreter's `history`, which knows of no session.
+pub const HISTORY_FUNCTION: &str = r#"history() { __dsh_history "$@"; }"#;
+
 /// Beyond any worker's own limit, so that the limit which is reached is the one in the settings.
 const PYTHON_MEMORY: usize = 64 << 30;
 
@@ -31,7 +34,8 @@ const PYTHON_MEMORY: usize = 64 << 30;
 const LEFT_OUT: [&str; 7] = ["curl", "wget", "http", "vi", "vim", "nano", "watch"];
 
 /// How the interpreter says, on standard error, that it cut a result short.
-const CUT_MARKS: [&str; 2] = ["exceeded; output truncated", "sed: warning: branch/label loop limit"];
+const CUT_MARKS: [&str; 3] =
+    ["exceeded; output truncated", "output exceeds byte limit", "sed: warning: branch/label loop limit"];
 
 /// What one command's shell shares with the commands in it.
 pub struct Shared {
@@ -42,16 +46,15 @@ pub struct Shared {
     /// The limit that cut a result short, which fails the task whatever the script makes of it.
     pub cut: Mutex<Option<String>>,
     pub history: Mutex<Vec<(String, u64)>>,
-    /// Of a script that was fed its input, once it has ended.
-    pub exit_code: Mutex<Option<i32>>,
-    ended: Notify,
+    /// Whether `yes` is only there to answer questions.
+    pub yes_answers: AtomicBool,
 }
 
 impl Shared {
     pub fn new(line: Arc<Line>) -> Arc<Self> {
         let files = Arc::new(Remote { line: line.clone(), wanted_bytes: 0.into() });
-        let (notes, cut, history, exit_code, ended) = Default::default();
-        Arc::new(Self { line, files, notes, cut, history, exit_code, ended })
+        let (notes, cut, history, yes_answers) = Default::default();
+        Arc::new(Self { line, files, notes, cut, history, yes_answers })
     }
 
     /// Returns whether it found one.
@@ -83,14 +86,15 @@ fn install_unwatched(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder 
         .before_tool(Box::new(note_head))
         .env(PYTHON_SWITCH, "1")
         .python_with_limits(PythonLimits::default().max_duration(FOREVER).max_memory(PYTHON_MEMORY))
-        .command("__dsh_input", Input(shared.clone()))
+        .builtin("diff", Box::new(diff::Diff))
+        .builtin("more", Box::new(More))
         .command("seq", sequences::Seq)
-        .command("yes", sequences::Yes)
+        .command("yes", sequences::Yes(shared.clone()))
         .builtin("sleep", Box::new(time::Sleep))
         .builtin("timeout", Box::new(time::Timeout))
         .builtin("script", Box::new(Script))
         .builtin("df", report(reports::df))
-        .builtin("history", report(reports::history))
+        .builtin("__dsh_history", report(reports::history))
         .builtin("quota", report(reports::quota))
         .builtin("timings", report(reports::timings))
 }
@@ -98,7 +102,13 @@ fn install_unwatched(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder 
 /// The N of `head -c N`.
 fn bytes_wanted(arguments: &[String]) -> Option<u64> {
     let text = arguments.join(" ");
-    let size = text.split_once("--bytes").or_else(|| text.split_once("-c"))?.1.trim_start_matches([' ', '=']).split(' ').next()?;
+    let size = text
+        .split_once("--bytes")
+        .or_else(|| text.split_once("-c"))?
+        .1
+        .trim_start_matches([' ', '='])
+        .split(' ')
+        .next()?;
     let binary = if size.ends_with(['K', 'k', 'M', 'G']) { "iB" } else { "" };
     format!("{size}{binary}").parse::<bytesize::ByteSize>().ok().map(|size| size.0)
 }
@@ -117,7 +127,9 @@ impl CommandResolver for Missing {
 #[async_trait]
 impl Builtin for NotFound {
     async fn execute(&self, _: BuiltinContext<'_>) -> Result<ExecResult> {
-        let note = format!("This project's embedded shell runs no real programs and has no network; `ls /bin` lists its commands. {USE_DOCKER}");
+        let note = format!(
+            "This project's embedded shell runs no real programs and has no network; `ls /bin` lists its commands. {USE_DOCKER}"
+        );
         let mut notes = lock(&self.1.notes);
         if !notes.contains(&note) {
             notes.push(note);
@@ -136,39 +148,36 @@ impl Builtin for Script {
     }
 
     async fn execution_plan(&self, context: &BuiltinContext<'_>) -> Result<Option<ExecutionPlan>> {
-        let commands: Vec<_> = context.args.iter().map(|file| sub_command("bash", std::slice::from_ref(file), context)).collect();
+        let commands: Vec<_> = context
+            .args
+            .iter()
+            .map(|file| sub_command("bash", std::slice::from_ref(file), context))
+            .collect();
         Ok((!commands.is_empty()).then_some(ExecutionPlan::Batch { commands }))
     }
 }
 
 fn sub_command(name: &str, arguments: &[String], context: &BuiltinContext<'_>) -> SubCommand {
-    SubCommand { name: name.to_owned(), args: arguments.to_vec(), stdin: context.stdin.cloned(), assignments: Vec::new() }
+    SubCommand {
+        name: name.to_owned(),
+        args: arguments.to_vec(),
+        stdin: context.stdin.cloned(),
+        assignments: Vec::new(),
+    }
 }
 
-/// Prints the worker's standard input, until it is called again with the script's exit code.
-struct Input(Arc<Shared>);
+/// There is no terminal to page on.
+struct More;
 
 #[async_trait]
-impl Command for Input {
-    async fn execute(&self, context: CommandContext<'_>) -> Result<CommandStatus> {
-        if let [code] = context.args {
-            *lock(&self.0.exit_code) = code.parse().ok();
-            self.0.ended.notify_one();
-            return Ok(CommandStatus::success());
-        }
-        let read = || {
-            let mut buffer = vec![0; 64 << 10];
-            let size = std::io::stdin().read(&mut buffer).unwrap_or(0);
-            buffer.truncate(size);
-            buffer
-        };
-        let feed = async {
-            while let Ok(data) = tokio::task::spawn_blocking(read).await
-                && !data.is_empty()
-                && context.stdout.write_all(&data).await.is_ok()
-            {}
-        };
-        tokio::select! { () = feed => {}, () = self.0.ended.notified() => {} }
-        Ok(CommandStatus::success())
+impl Builtin for More {
+    async fn execute(&self, _: BuiltinContext<'_>) -> Result<ExecResult> {
+        Ok(ExecResult::ok(""))
+    }
+
+    async fn execution_plan(&self, context: &BuiltinContext<'_>) -> Result<Option<ExecutionPlan>> {
+        let files: Vec<String> =
+            context.args.iter().filter(|word| !word.starts_with(['-', '+'])).cloned().collect();
+        Ok(Some(ExecutionPlan::Batch { commands: vec![sub_command("cat", &files, context)] }))
     }
 }

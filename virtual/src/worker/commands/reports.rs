@@ -25,9 +25,10 @@ impl Builtin for Report {
 /// What is used and what is allowed: of bytes, then of files.
 fn measures(shared: &Shared) -> Result<[(u64, Option<u64>); 2], String> {
     match shared.line.ask("/", Question::Quota).map_err(|error| error.to_string())? {
-        Reply::Quota(usage, limits) => {
-            Ok([(usage.bytes, limits.get("max_total_size").copied()), (usage.files, limits.get("max_files").copied())])
-        }
+        Reply::Quota(usage, limits) => Ok([
+            (usage.bytes, limits.get("max_total_size").copied()),
+            (usage.files, limits.get("max_files").copied()),
+        ]),
         _ => Err("The sandbox gave no count".to_owned()),
     }
 }
@@ -38,7 +39,11 @@ fn has_flag(arguments: &[&str], letter: char) -> bool {
 
 /// In kilobytes, unless `-h` is given.
 fn size(bytes: u64, arguments: &[&str]) -> String {
-    if has_flag(arguments, 'h') { ByteSize(bytes).display().iec_short().to_string() } else { bytes.div_ceil(1024).to_string() }
+    if has_flag(arguments, 'h') {
+        ByteSize(bytes).display().iec_short().to_string()
+    } else {
+        bytes.div_ceil(1024).to_string()
+    }
 }
 
 pub fn quota(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
@@ -47,26 +52,38 @@ pub fn quota(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
     let (unit, used) = (if has_flag(arguments, 'h') { "space" } else { "1K-blocks" }, size(bytes, arguments));
     let most_bytes = most_bytes.map_or_else(none, |most| size(most, arguments));
     let most_files = most_files.map_or_else(none, |most| most.to_string());
-    Ok(format!("{unit:>10} {:>10} {:>10} {:>10}\n{used:>10} {most_bytes:>10} {files:>10} {most_files:>10}\n", "limit", "files", "limit"))
+    Ok(format!(
+        "{unit:>10} {:>10} {:>10} {:>10}\n{used:>10} {most_bytes:>10} {files:>10} {most_files:>10}\n",
+        "limit", "files", "limit"
+    ))
 }
 
 pub fn df(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
     let counts_files = has_flag(arguments, 'i');
     let (used, most) = measures(shared)?[usize::from(counts_files)];
     let show = |number: u64| if counts_files { number.to_string() } else { size(number, arguments) };
-    let unit = if counts_files { "Inodes" } else if has_flag(arguments, 'h') { "Size" } else { "1K-blocks" };
+    let unit = if counts_files {
+        "Inodes"
+    } else if has_flag(arguments, 'h') {
+        "Size"
+    } else {
+        "1K-blocks"
+    };
     let [total, free, share] = most.map_or(["-"; 3].map(str::to_owned), |most| {
         [show(most), show(most.saturating_sub(used)), format!("{}%", (used * 100).div_ceil(most.max(1)))]
     });
     Ok(format!(
         "Filesystem {unit:>10} {:>10} {:>10} Use% Mounted on\ndsh        {total:>10} {:>10} {free:>10} {share:>4} /\n",
-        "Used", "Available", show(used)
+        "Used",
+        "Available",
+        show(used)
     ))
 }
 
 pub fn history(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
     let mut history = lock(&shared.history);
-    let count = |text: &str| text.parse::<usize>().map_err(|_| format!("history: {text}: numeric argument required"));
+    let count =
+        |text: &str| text.parse::<usize>().map_err(|_| format!("history: {text}: numeric argument required"));
     let shown = match *arguments {
         [] => history.len(),
         ["-c"] => {
@@ -104,7 +121,9 @@ pub fn timings(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
         (*count, *total) = (*count + 1, *total + milliseconds);
     }
     let mut totals = Vec::from_iter(totals);
-    totals.sort_by_key(|(_, (count, total))| std::cmp::Reverse(if arguments.contains(&"count") { *count } else { *total }));
+    totals.sort_by_key(|(_, (count, total))| {
+        std::cmp::Reverse(if arguments.contains(&"count") { *count } else { *total })
+    });
     let rows = totals.iter().map(|(name, (count, total))| format!("{count:>5} {total:>9} {name}\n"));
     Ok(std::iter::once("count  total ms command\n".to_owned()).chain(rows).collect())
 }

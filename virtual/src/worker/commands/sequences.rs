@@ -1,8 +1,12 @@
 //! `seq` and `yes`, which stream for as long as they are read.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bashkit::{Command, CommandContext, CommandStatus, Error, async_trait};
+
+use super::Shared;
 
 const CHUNK: usize = 4096;
 
@@ -11,13 +15,15 @@ const EXIT_BROKEN_PIPE: i32 = 141;
 
 pub struct Seq;
 
-pub struct Yes;
+pub struct Yes(pub Arc<Shared>);
 
 #[async_trait]
 impl Command for Yes {
     async fn execute(&self, context: CommandContext<'_>) -> bashkit::Result<CommandStatus> {
         let line = if context.args.is_empty() { "y".to_owned() } else { context.args.join(" ") } + "\n";
-        print(&context, std::iter::repeat(line.repeat(CHUNK.div_ceil(line.len())))).await
+        // Most commands read a pipe to its end before they start, so their answers must have one.
+        let chunks = if self.0.yes_answers.load(Ordering::Relaxed) { 64 } else { usize::MAX };
+        print(&context, std::iter::repeat_n(line.repeat(CHUNK.div_ceil(line.len())), chunks)).await
     }
 }
 
@@ -31,17 +37,24 @@ impl Command for Seq {
     }
 }
 
-async fn print(context: &CommandContext<'_>, mut pieces: impl Iterator<Item = String> + Send) -> bashkit::Result<CommandStatus> {
+async fn print(
+    context: &CommandContext<'_>,
+    mut pieces: impl Iterator<Item = String> + Send,
+) -> bashkit::Result<CommandStatus> {
     loop {
         let mut chunk = String::new();
-        while chunk.len() < CHUNK && let Some(piece) = pieces.next() {
+        while chunk.len() < CHUNK
+            && let Some(piece) = pieces.next()
+        {
             chunk += &piece;
         }
         match context.stdout.write_all(chunk.as_bytes()).await {
             Ok(()) if chunk.len() < CHUNK => return Ok(CommandStatus::success()),
             // `timeout` can only end a command that yields.
             Ok(()) => tokio::task::consume_budget().await,
-            Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(CommandStatus::with_code(EXIT_BROKEN_PIPE)),
+            Err(Error::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return Ok(CommandStatus::with_code(EXIT_BROKEN_PIPE));
+            }
             Err(Error::Io(error)) => return fail(context, &format!("write error: {error}")).await,
             Err(error) => return Err(error),
         }
@@ -55,12 +68,18 @@ async fn fail(context: &CommandContext<'_>, why: &str) -> bashkit::Result<Comman
 
 /// Counts in units of the smallest decimal place, so that no step is rounded.
 fn sequence(arguments: &[String]) -> Result<impl Iterator<Item = String> + use<>, String> {
-    let (mut separator, mut format, mut equal_width, mut numbers) = ("\n".to_owned(), None, false, Vec::new());
+    let (mut separator, mut format, mut equal_width, mut numbers) =
+        ("\n".to_owned(), None, false, Vec::new());
     let mut words = arguments.iter();
     while let Some(word) = words.next() {
-        let mut value = |short: &str, long: &str| match word.strip_prefix(short).or_else(|| word.strip_prefix(long))? {
+        let mut value = |short: &str, long: &str| match word
+            .strip_prefix(short)
+            .or_else(|| word.strip_prefix(long))?
+        {
             "" => words.next().cloned(),
-            attached => Some(attached.strip_prefix('=').filter(|_| word.starts_with("--")).unwrap_or(attached).to_owned()),
+            attached => Some(
+                attached.strip_prefix('=').filter(|_| word.starts_with("--")).unwrap_or(attached).to_owned(),
+            ),
         };
         if let Some(given) = value("-s", "--separator") {
             separator = given;
@@ -83,7 +102,12 @@ fn sequence(arguments: &[String]) -> Result<impl Iterator<Item = String> + use<>
     let units = |text: &str| {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let exact = format!("{whole}{fraction:0<scale$}").parse::<i128>().ok();
-        let scientific = || Some((text.parse::<f64>().ok().filter(|number| !number.is_nan())? * 10f64.powi(scale as i32)) as i128);
+        let scientific = || {
+            Some(
+                (text.parse::<f64>().ok().filter(|number| !number.is_nan())? * 10f64.powi(scale as i32))
+                    as i128,
+            )
+        };
         exact.or_else(scientific).ok_or(format!("invalid floating point argument: '{text}'"))
     };
     let (first, step, last) = (units(texts[0])?, units(texts[1])?, units(texts[2])?);
@@ -95,9 +119,16 @@ fn sequence(arguments: &[String]) -> Result<impl Iterator<Item = String> + use<>
         let (sign, point) = (if units < 0 { "-" } else { "" }, if shown > 0 { "." } else { "" });
         let digits = format!("{:0>1$}", units.unsigned_abs(), scale + 1);
         let (whole, fraction) = digits.split_at(digits.len() - scale);
-        format!("{sign}{:0>1$}", format!("{whole}{point}{}", &fraction[..shown]), width.saturating_sub(sign.len()))
+        format!(
+            "{sign}{:0>1$}",
+            format!("{whole}{point}{}", &fraction[..shown]),
+            width.saturating_sub(sign.len())
+        )
     };
-    let width = [plain(first, 0).len(), plain(last, 0).len(), texts[0].len(), texts[2].len()].into_iter().max().filter(|_| equal_width);
+    let width = [plain(first, 0).len(), plain(last, 0).len(), texts[0].len(), texts[2].len()]
+        .into_iter()
+        .max()
+        .filter(|_| equal_width);
     let within = move |units: &i128| if step > 0 { *units <= last } else { *units >= last };
     let next = move |units: &i128| units.checked_add(step).filter(within);
     Ok(std::iter::successors(Some(first).filter(within), next).map(move |units| {
@@ -133,7 +164,8 @@ impl Format {
 
     fn apply(&self, number: f64) -> String {
         let Self { around: (before, after), flag, width, places } = self;
-        let places = places.unwrap_or_else(|| number.to_string().split_once('.').map_or(0, |(_, fraction)| fraction.len()));
+        let places = places
+            .unwrap_or_else(|| number.to_string().split_once('.').map_or(0, |(_, fraction)| fraction.len()));
         match flag {
             Some('0') => format!("{before}{number:0width$.places$}{after}"),
             Some(_) => format!("{before}{number:<width$.places$}{after}"),

@@ -14,7 +14,8 @@ pub struct Timeout;
 #[async_trait]
 impl Builtin for Sleep {
     async fn execute(&self, context: BuiltinContext<'_>) -> Result<ExecResult> {
-        let times: Option<Vec<Duration>> = context.args.iter().filter(|word| *word != "--").map(|word| duration(word)).collect();
+        let times: Option<Vec<Duration>> =
+            context.args.iter().filter(|word| *word != "--").map(|word| duration(word)).collect();
         match times.filter(|times| !times.is_empty()) {
             Some(times) => tokio::time::sleep(times.into_iter().sum()).await,
             None => return Ok(ExecResult::err("usage: sleep NUMBER[s|m|h|d]...\n", 1)),
@@ -50,7 +51,10 @@ impl Builtin for Timeout {
 
 fn duration(text: &str) -> Option<Duration> {
     let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0)];
-    let (number, unit) = units.into_iter().find_map(|(letter, unit)| Some((text.strip_suffix(letter)?, unit))).unwrap_or((text, 1.0));
+    let (number, unit) = units
+        .into_iter()
+        .find_map(|(letter, unit)| Some((text.strip_suffix(letter)?, unit)))
+        .unwrap_or((text, 1.0));
     let seconds = number.parse::<f64>().ok().filter(|number| *number >= 0.0)? * unit;
     Some(Duration::from_secs_f64(seconds.min(FOREVER.as_secs_f64())))
 }
