@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// In the order of the tool list.
-const PLUGINS: [&str; 6] = ["shell", "files", "ports", "audit", "projects", "toolsmith"];
+const PLUGINS: [&str; 7] = ["shell", "files", "ports", "audit", "projects", "toolsmith", "checkpoints"];
 const RUNNERS: [&str; 2] = ["shell", "javascript"];
 const SOURCES: [&str; 6] =
     ["images/default", "images/builder", "plugins/sdk", "plugins/python", "plugins/templates", "wit"];

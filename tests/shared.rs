@@ -36,6 +36,18 @@ suite! {
         people::shell_runs_a_script_file,
         people::call_takes_the_path_of_mcp,
         trail::traces_are_filtered_searched_and_paged,
+        kills::no_effect_is_left_without_a_record,
+        memory::a_search_covers_notes_commands_both_streams_and_paths,
+        memory::statistics_name_what_fails_what_is_slow_and_what_repeats,
+        memory::a_fresh_agent_is_briefed,
+        undo::a_reply_says_what_changed,
+        undo::parallel_commands_make_a_cause_uncertain_but_a_file_tool_is_sure,
+        undo::one_call_is_taken_back_and_later_work_is_spared,
+        undo::what_was_not_saved_is_named_and_never_deleted,
+        undo::a_whole_checkpoint_brings_back_the_disk_and_the_home_folder,
+        undo::a_fork_is_a_whole_and_independent_copy,
+        undo::people_review_and_undo_from_the_command_line,
+        undo::any_operations_and_then_a_restore_give_back_the_tree,
     ]
 }
 
@@ -49,5 +61,9 @@ suite! {
         people::cp_carries_folders_and_binaries_both_ways,
         trail::what_cannot_be_recorded_does_not_happen,
         trail::a_command_that_outlives_its_server_gets_its_outcome,
+        undo::edits_on_the_host_are_captured_and_a_restore_stays_in_the_workspace,
+        undo::a_whole_checkpoint_brings_back_the_disk_and_the_home_folder,
+        undo::a_fork_is_a_whole_and_independent_copy,
+        undo::any_operations_and_then_a_restore_give_back_the_tree,
     ]
 }

@@ -24,6 +24,7 @@ fn every_capability_call_is_recorded_intent_first() {
         "shell tool.call outcome",
         "files tool.call intent",
         "files files.commit intent",
+        "files files.change event",
         "files files.commit outcome",
         "files tool.call outcome",
         "files tool.call intent",
@@ -37,7 +38,7 @@ fn every_capability_call_is_recorded_intent_first() {
         (&json!("out\n"), &json!("err\n"), &json!(3))
     );
 
-    assert_has!(world.ok(&["audit", "verify"]), "default: 13 entries, intact");
+    assert_has!(world.ok(&["audit", "verify"]), "default: 14 entries, intact");
     let database = rusqlite::Connection::open(world.path("data/projects/default/project.db")).unwrap();
     database.execute("UPDATE trail SET payload = replace(payload, 'exit 3', 'exit 0')", []).unwrap();
     assert_has!(world.fails(&["audit", "verify", "default"]), "entry 1 has altered content");

@@ -16,6 +16,8 @@ mod plugin;
 
 mod keeper;
 
+mod history;
+
 mod backend;
 
 mod project;
@@ -37,6 +39,11 @@ type Result<T, E = Fault> = std::result::Result<T, E>;
 /// A lock whose holder panicked still guards sound data here, since no update spans a panic.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// Runs work that blocks on a thread of its own.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::failed(error.to_string()))?
 }
 
 fn now_ms() -> u64 {

@@ -85,7 +85,7 @@ fn all_of_chuk_s_commands_are_there() {
         ("whoami; which ls", "agent\n/usr/bin/ls\n"),
         ("uptime", " up "),
         ("{ time true; } 2>&1", "real"),
-        ("help", "cd"),
+        ("help cd", "cd"),
         ("python -c 'print(6 * 7)'; env | grep -c BASHKIT; true", "42\n0\n"),
     ] {
         assert_has!(run(command), expected);

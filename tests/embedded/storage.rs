@@ -100,6 +100,11 @@ fn s3_holds_plain_objects_lists_in_pages_and_survives_an_outage() {
     assert_eq!(world.ok(&["exec", LOOK]), SEEN);
     assert_eq!(s3.get("my/prefix/d/f"), "one\ntwo\n");
 
+    world.ok(&["exec", "rm -r d a"]);
+    let removal = world.json(&["checkpoint", "--list", "--json"])[0]["checkpoint_id"].clone();
+    world.ok(&["restore", removal.as_str().unwrap(), "--yes"]);
+    assert_eq!(world.ok(&["exec", LOOK]), SEEN);
+
     s3.put_many("my/prefix/many", 1100);
     let mut client = world.serve();
     assert_eq!(client.sh("ls many | wc -l; cat many/1100; mv many/1 first; cat first"), "1100\nxx");

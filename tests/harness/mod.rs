@@ -28,7 +28,7 @@ pub const BUSYBOX: &str = "dsh-test-busybox";
 pub const SOCKET: &str = "/var/run/docker.sock";
 
 /// Generous, since it only ever ends a test that has failed.
-pub const PATIENCE: Duration = Duration::from_secs(180);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The compiled built-in components, in the cache that all worlds share.
 static BUILT_IN: OnceLock<Vec<PathBuf>> = OnceLock::new();
@@ -48,7 +48,7 @@ thread_local! {
     pub static BACKEND: Cell<Backend> = const { Cell::new(Backend::Docker) };
 }
 
-/// Removes the containers, volumes and keepers that were made for it when it is dropped.
+/// Removes the containers, volumes, images and keepers that were made for it when it is dropped.
 pub struct World {
     pub folder: TempDir,
     pub variables: Vec<(&'static str, String)>,
@@ -216,13 +216,13 @@ impl World {
         format!("dsh-{project}-{}", self.data_id().unwrap())
     }
 
-    /// The ids of this world's containers, or the names of its volumes.
+    /// The ids of this world's containers or images, or the names of its volumes.
     pub fn made(&self, kind: &str) -> Vec<String> {
         let Some(id) = self.data_id() else { return Vec::new() };
         let list = [
             kind,
             "ls",
-            if kind == "container" { "-qa" } else { "-q" },
+            if kind == "volume" { "-q" } else { "-qa" },
             "--filter",
             &format!("label=dsh.data={id}"),
         ];
@@ -264,7 +264,7 @@ impl Drop for World {
         for project in fs::read_dir(self.path("data/projects")).into_iter().flatten().flatten() {
             self.keeper(&project.file_name().to_string_lossy()).into_iter().for_each(kill);
         }
-        for kind in ["container", "volume"] {
+        for kind in ["container", "volume", "image"] {
             let made = self.made(kind);
             if !made.is_empty() {
                 run(Command::new("docker").args([kind, "rm", "-f"]).args(made));

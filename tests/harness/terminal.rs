@@ -49,6 +49,14 @@ impl Terminal {
         String::from_utf8_lossy(&self.screen.lock().unwrap()).into_owned()
     }
 
+    /// What a terminal of this size would show of [`Self::text`].
+    pub fn screen(&self) -> String {
+        let size = rustix::termios::tcgetwinsize(&self.side).unwrap();
+        let mut emulator = vt100::Parser::new(size.ws_row, size.ws_col, 0);
+        emulator.process(&self.screen.lock().unwrap());
+        emulator.screen().contents()
+    }
+
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
         eventually(text, || {

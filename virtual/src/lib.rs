@@ -15,8 +15,7 @@ pub mod worker;
 
 pub use limits::Limits;
 pub use sandbox::{Bind, Plan, Sandbox, Seed};
-pub use store::{Bucket, Edit, Folder, Node, Storage, Store};
-pub use tree::Tree;
+pub use store::{Bucket, Edit, Node, Storage, Store};
 
 /// How every message about what the embedded shell cannot do ends.
 pub const USE_DOCKER: &str = "For that, use a project on Docker: `dsh create NAME --backend docker`.";

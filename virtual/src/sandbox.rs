@@ -1,5 +1,6 @@
 //! Opening a sandbox, and answering the sandbox protocol.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -13,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::files::Files;
 use crate::limits::{Access, Limits};
-use crate::store::{Folder, S3, Sqlite, Storage};
+use crate::store::{Folder, S3, Sqlite, Storage, Store};
 use crate::tasks::Tasks;
 use crate::tree::{Last, Mount, Tree, parent, tidy};
 
@@ -71,9 +72,34 @@ impl Sandbox {
         Ok(Arc::new(Self { files, tasks, limits: plan.limits, in_memory: plan.storage == Storage::Memory }))
     }
 
-    /// Runs blocking work on the files, while nothing else changes them.
-    pub fn with_tree<T>(&self, work: impl FnOnce(&Tree) -> io::Result<T>) -> io::Result<T> {
-        self.files.changing(work)
+    /// Runs blocking work on the store that holds a path, and the path in it. No limit binds it.
+    pub fn with_store<T>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&dyn Store, &str) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.files.changing(|tree| {
+            let (store, inner) = tree.store_of(path);
+            work(store, inner)
+        })
+    }
+
+    /// The paths that the shell and the tools have changed since the last call. A folder stands for all that is in it.
+    pub fn take_changed(&self) -> BTreeSet<String> {
+        self.files.tree.take_changed()
+    }
+
+    /// Makes a database of all files but those at or below the `spared` paths. It blocks.
+    pub fn export(&self, database: &Path, spared: &[String]) -> io::Result<()> {
+        let copy = Tree::new(Box::new(Sqlite::open(Some(database))?));
+        self.files.reading(|tree| tree.mirror_to(&copy, "/", spared))
+    }
+
+    /// The reverse of [`Self::export`].
+    pub fn import(&self, database: &Path, spared: &[String]) -> io::Result<()> {
+        database.metadata()?;
+        let copy = Tree::new(Box::new(Sqlite::open(Some(database))?));
+        self.files.changing(|tree| copy.mirror_to(tree, "/", spared))
     }
 
     /// Answers until the stream closes, and then ends every task.

@@ -107,7 +107,11 @@ impl Backend for Embedded {
             drop(running);
         });
         let (from_helper, to_helper) = tokio::io::split(ours);
-        Ok(Wire { from_helper: Box::new(from_helper), to_helper: Box::new(to_helper) })
+        Ok(Wire {
+            from_helper: Box::new(from_helper),
+            to_helper: Box::new(to_helper),
+            embedded: Some(sandbox),
+        })
     }
 
     /// The sandbox itself ends with the keeper, whose last act this is.

@@ -18,6 +18,8 @@ pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
 pub struct Wire {
     pub from_helper: Box<dyn AsyncRead + Send + Unpin>,
     pub to_helper: Box<dyn AsyncWrite + Send + Unpin>,
+    /// The sandbox itself, if it is in this process.
+    pub embedded: Option<std::sync::Arc<dsh_virtual::Sandbox>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -100,6 +102,8 @@ pub struct Summary {
     pub state: State,
     pub container_id: Option<String>,
     pub working_directory: String,
+    #[serde(skip)]
+    pub has_agents_file: bool,
     /// Mount points, each with whether it is read-only.
     #[serde(skip)]
     pub mounts: Vec<(String, bool)>,
@@ -127,6 +131,7 @@ impl Summary {
             state,
             container_id: id,
             working_directory: about(|project| project.settings.working_directory().to_owned()),
+            has_agents_file: project.as_ref().is_some_and(|project| project.has_file("AGENTS.md")),
             mounts: binds.map(|bind| (bind.target, bind.read_only)).collect(),
             warnings,
         }

@@ -8,7 +8,7 @@ use super::bindings::files::{
 use super::bindings::{Handle, Outcome};
 use super::scope::{done, entry};
 use crate::plugin::Capability::Files;
-use crate::{Fault, stored};
+use crate::{Fault, lock, stored};
 
 const MAX_CHANGES: usize = 1000;
 
@@ -66,6 +66,7 @@ impl Host for Scope {
                     "One change of files covers at most {MAX_CHANGES} files and 32 MiB."
                 )));
             }
+            lock(&self.call.status).touched_files = true;
             self.keeper()?.call(wire::Commit { changes }).await
         };
         Ok(self.effect(Files, entry("files.commit", &subject, details), commit, done).await?)

@@ -31,8 +31,10 @@ impl Grants {
 
     /// The command line is the operator's own hand.
     pub fn of_operator() -> Self {
-        let all: BTreeSet<_> =
-            Capability::ordinary().into_iter().chain([Capability::Projects, Capability::Plugins]).collect();
+        let all: BTreeSet<_> = Capability::ordinary()
+            .into_iter()
+            .chain([Capability::Projects, Capability::Plugins, Capability::Checkpoints])
+            .collect();
         Self { holder: "dsh".to_owned(), origin: Origin::BuiltIn, declared: all.clone(), granted: all }
     }
 
@@ -63,11 +65,13 @@ impl Grants {
 /// an authored tool must not stand in for it.
 fn for_authored_tools(config: &Config) -> BTreeSet<Capability> {
     let is_curbed = |plugin: &&std::sync::Arc<Plugin>| {
-        plugin
-            .manifest
-            .tools
-            .iter()
-            .any(|tool| !tool.read_only && config.tools.is_disabled(plugin.name(), &tool.name))
+        // What a privileged plugin changes, it changes through a capability that authored tools never have.
+        plugin.manifest.capabilities.iter().all(Capability::is_ordinary)
+            && plugin
+                .manifest
+                .tools
+                .iter()
+                .any(|tool| !tool.read_only && config.tools.is_disabled(plugin.name(), &tool.name))
     };
     let withheld =
         Plugin::built_in().iter().filter(is_curbed).flat_map(|plugin| plugin.manifest.capabilities.clone());

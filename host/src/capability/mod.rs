@@ -4,6 +4,7 @@
 //! [`Scope::effect`] or [`Scope::query`], which ask the [`gate`] and write the trail.
 
 pub mod bindings;
+mod checkpoints;
 mod context;
 mod environment;
 mod files;

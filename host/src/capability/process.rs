@@ -126,7 +126,8 @@ impl Scope {
         if !start.background {
             lock(&self.notes).unfinished.push(id.clone());
             let activity = Some(format!("running {}", text::glimpse(&start.script)));
-            *lock(&self.call.status) = super::Status { activity, task: Some(id.clone()) };
+            let mut status = lock(&self.call.status);
+            (status.activity, status.task) = (activity, Some(id.clone()));
         }
         match self.keeper()?.open(request(start)).await {
             Ok((_, stream)) => Ok((id, stream)),
@@ -142,6 +143,9 @@ impl Scope {
     /// Records a task's ending, if this is news of one.
     pub(super) fn witness(&self, progress: wire::Progress) -> Result<wire::Task> {
         let task = progress.task.clone();
+        let mut status = lock(&self.call.status);
+        (status.touched_files, status.awaited_task) = (true, Some(task.id.clone()));
+        drop(status);
         if task.status != wire::Status::Running {
             self.call.database.close_task(&progress)?;
             let mut notes = lock(&self.notes);

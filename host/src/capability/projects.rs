@@ -46,16 +46,18 @@ impl Scope {
     /// Makes nothing unless the project could run.
     pub async fn create_project(&self, name: &str, blueprint: &Blueprint) -> Result<Project> {
         let create = async {
-            match &self.call.pinned {
-                Some(pinned) => Err(Fault::denied(format!("This server is held to the project `{pinned}`."))),
-                None => {
-                    let name = name.parse()?;
-                    backend::probe(blueprint).await?;
-                    Project::create(&self.call.data, &name, blueprint)
-                }
-            }
+            self.may_create_projects()?;
+            let name = name.parse()?;
+            backend::probe(blueprint).await?;
+            Project::create(&self.call.data, &name, blueprint)
         };
         self.effect(Projects, entry("projects.create", name, json!({})), create, done).await
+    }
+
+    pub(super) fn may_create_projects(&self) -> Result<()> {
+        self.call.pinned.as_ref().map_or(Ok(()), |pinned| {
+            Err(Fault::denied(format!("This server is held to the project `{pinned}`.")))
+        })
     }
 
     pub async fn start_project(&self) -> Result<backend::Summary> {
@@ -90,6 +92,7 @@ impl From<backend::Summary> for Summary {
             },
             sandbox_id: summary.container_id,
             working_directory: summary.working_directory,
+            has_agents_file: summary.has_agents_file,
             mounts: summary.mounts,
             warnings: summary.warnings,
         }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::bindings::Outcome;
 use super::{Grants, Toolbox};
 use crate::data::DataDir;
-use crate::database::{Author, Database, Entry};
+use crate::database::{Author, Database, Entry, Seq};
 use crate::keeper::Keeper;
 use crate::plugin::Capability;
 use crate::project::{Project, ProjectName};
@@ -45,11 +45,16 @@ pub struct Call {
     pub depth: usize,
 }
 
-/// What a call is busy with, for a client that is kept waiting.
+/// What a call is busy with, for a client that is kept waiting and for its reply.
 #[derive(Debug, Clone, Default)]
 pub struct Status {
     pub activity: Option<String>,
     pub task: Option<String>,
+    /// The call's own entry in the trail.
+    pub call: Option<Seq>,
+    /// Whether it may have changed files, or has asked after a task that may have.
+    pub touched_files: bool,
+    pub awaited_task: Option<String>,
 }
 
 #[derive(Clone)]
@@ -100,7 +105,7 @@ impl Scope {
     pub fn new(call: Call, grants: Grants, script: Option<String>) -> Self {
         let clock = Clock { spent: Duration::ZERO, running_since: Instant::now(), waiting: 0 };
         Self(Arc::new(Inner {
-            keeper: call.project.as_deref().map(Keeper::of),
+            keeper: call.project.as_deref().map(|project| Keeper::of(project).on_behalf_of(&call.author)),
             call,
             grants,
             script,

@@ -1,14 +1,12 @@
 use serde_json::json;
 
 use super::Scope;
-use super::bindings::trace::{Entry, Host, Query};
+use super::bindings::trace::{Entry, Host, Query, Tally};
 use super::bindings::{Handle, Outcome};
 use super::scope::entry;
-use crate::Fault;
-use crate::database::{Filter, Happening};
+use crate::database::{self, Filter, Happening, NOTE_TYPES, Page};
 use crate::plugin::Capability::Trace;
-
-const NOTE_TYPES: [&str; 3] = ["user", "agent", "summary"];
+use crate::{Fault, blocking, history};
 
 /// Any note fits in one reply.
 const MAX_NOTE_BYTES: usize = 28_000;
@@ -41,14 +39,13 @@ impl Host for Scope {
         Query { selectors, search, skip, limit }: Query,
     ) -> Outcome<Vec<Entry>> {
         let selectors = selectors.into_iter().map(|selector| (selector.action, selector.subject)).collect();
-        let filter =
-            Filter { selectors, search, except: self.call.author.call, skip, limit: limit.min(MAX_ENTRIES) };
+        let (filter, page) = (
+            Filter { selectors, search, except: self.call.author.call },
+            Page::Newest { skip, limit: limit.min(MAX_ENTRIES) },
+        );
         let read = async {
-            self.project()?;
-            let database = self.call.database.clone();
-            tokio::task::spawn_blocking(move || database.happenings(filter))
-                .await
-                .map_err(|error| Fault::failed(error.to_string()))?
+            let (project, database) = (self.project()?.clone(), self.call.database.clone());
+            blocking(move || history::happenings(&project, &database, filter, page)).await
         };
         Ok(self
             .query(Trace, entry("trace.read", "", json!({})), read)
@@ -57,12 +54,33 @@ impl Host for Scope {
             .map(Entry::from)
             .collect())
     }
+
+    async fn tallies(&mut self, _: Handle, action: String) -> Outcome<Vec<Tally>> {
+        let count = async {
+            let (database, action) = self.project().map(|_| (self.call.database.clone(), action.clone()))?;
+            blocking(move || database.tallies(&action)).await
+        };
+        Ok(self
+            .query(Trace, entry("trace.tallies", &action, json!({})), count)
+            .await?
+            .into_iter()
+            .map(Tally::from)
+            .collect())
+    }
 }
 
 impl From<Happening> for Entry {
     fn from(
-        Happening { seq, timestamp, action, subject, plugin, details, outcome, failed }: Happening,
+        Happening { seq, timestamp, action, subject, plugin, details, outcome, failed, .. }: Happening,
     ) -> Self {
+        let (details, outcome) = (details.to_string(), outcome.map(|outcome| outcome.to_string()));
         Self { id: seq.unsigned_abs(), timestamp, action, subject, plugin, details, outcome, failed }
+    }
+}
+
+impl From<database::Tally> for Tally {
+    fn from(database::Tally { text, figures, last_error }: database::Tally) -> Self {
+        let [count, failures, total_ms, longest_ms] = figures.map(i64::unsigned_abs);
+        Self { text, count, failures, total_ms, longest_ms, last_error }
     }
 }

@@ -1,13 +1,17 @@
 //! The `dsh` command.
 
+mod audit;
 mod console;
 mod copy;
 mod create;
+mod diff;
+mod logs;
 mod plugin;
 mod projects;
 mod prompt;
 mod terminal;
 mod tools;
+mod undo;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -66,9 +70,19 @@ enum Command {
     Status(projects::Status),
     /// Build one of dsh's images
     Build(projects::Build),
-    /// Check the audit trail
+    /// Watch the trail: a viewer on a terminal, or lines when piped
+    Logs(logs::Logs),
+    /// Check, prune or export the audit trail
     #[command(subcommand)]
-    Audit(projects::Audit),
+    Audit(audit::Audit),
+    /// Show what a call changed, or what has changed since a whole checkpoint
+    Diff(diff::Diff),
+    /// Save a project's workspace, disk and home folder, or list its checkpoints
+    Checkpoint(undo::Checkpoint),
+    /// Undo a call, or go back to a whole checkpoint
+    Restore(undo::Restore),
+    /// Copy a project as it is now into a new one
+    Fork(undo::Fork),
     /// Add, write and manage plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -127,6 +141,11 @@ async fn run(data: DataDir, command: Command) -> Result<ExitCode> {
         Command::Rm(remove) => remove.run(&operator).await,
         Command::Status(status) => status.run(&data).await,
         Command::Build(build) => build.run(&data).await,
+        Command::Logs(logs) => logs.run(&data).await,
+        Command::Diff(diff) => diff.run(&operator).await,
+        Command::Checkpoint(checkpoint) => checkpoint.run(&operator).await,
+        Command::Restore(restore) => restore.run(&operator).await,
+        Command::Fork(fork) => fork.run(&operator).await,
         Command::Audit(audit) => audit.run(&data),
         Command::Plugin(command) => command.run(&operator).await,
         Command::Keeper { project } => keeper::run(&data, &project).await,

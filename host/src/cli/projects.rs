@@ -8,7 +8,6 @@ use super::console::{self, Spinner, confirm, say};
 use crate::backend::docker::{DEFAULT_IMAGE, Engine, Recipe};
 use crate::backend::{self, Summary};
 use crate::data::DataDir;
-use crate::database::Database;
 use crate::project::{Project, ProjectName};
 use crate::stored::About;
 use crate::{Fault, Result};
@@ -50,12 +49,6 @@ pub struct Build {
     /// Build afresh even if the image exists
     #[arg(short, long)]
     force: bool,
-}
-
-#[derive(clap::Subcommand)]
-pub enum Audit {
-    /// Check the hash chain of one project's trail, or of all
-    Verify { project: Option<ProjectName> },
 }
 
 pub async fn start(operator: &Operator, name: &ProjectName) -> Result<()> {
@@ -120,7 +113,7 @@ impl Remove {
         }
         confirm(
             format_args!(
-                "Remove {name} with its sandbox, home folder, tools and trail? The workspace{place} {fate}."
+                "Remove {name} with its sandbox, home folder, tools, trail and checkpoints? The workspace{place} {fate}."
             ),
             self.yes,
         )?;
@@ -210,25 +203,5 @@ impl Build {
         drop(spinner);
         say(format_args!("The image {tag} is ready."));
         Ok(())
-    }
-}
-
-impl Audit {
-    pub fn run(self, data: &DataDir) -> Result<()> {
-        let Self::Verify { project } = self;
-        let report = |name: &str, database: Result<Database>| {
-            let (entries, hash) =
-                database?.verify().map_err(|fault| Fault { message: format!("{name}: {fault}"), ..fault })?;
-            say(format_args!("{name}: {entries} entries, intact; last hash {hash}"));
-            Ok(())
-        };
-        let of_project = |name: &ProjectName| {
-            report(name.as_str(), Project::open_without_settings(data, name)?.open_database())
-        };
-        match project {
-            Some(name) => of_project(&name),
-            None => report("(host)", Database::open(&data.database()))
-                .and_then(|()| Project::names(data).iter().try_for_each(of_project)),
-        }
     }
 }

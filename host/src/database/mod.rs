@@ -1,20 +1,27 @@
 //! A project's SQLite database, which servers, commands and the keeper all write at once.
 
+mod checkpoints;
+mod integrity;
 mod notices;
 mod query;
+mod states;
 mod store;
 mod tasks;
 mod trail;
 mod tunnels;
+mod words;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use rusqlite::types::FromSql;
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, ToSql, TransactionBehavior};
 
 use crate::{Fault, Result, lock, stored};
-pub use query::{Filter, Happening};
+pub use checkpoints::{Cause, Checkpoint, Net};
+pub use query::{Filter, Happening, NOTE_TYPES, Page, Tally};
+pub use states::{Change, Content, Known, Omission, State};
 pub use trail::{Author, Entry, Seq};
 pub use tunnels::{Tunnel, Wish};
 
@@ -41,7 +48,9 @@ impl Database {
         let found: u32 = database.read(version)?;
         stored::check_version(path, found, VERSION)?;
         // Safe against a kill; a power cut may cost the last entries.
-        database.read(|connection| connection.pragma_update(None, "synchronous", "NORMAL"))?;
+        database.read(|connection| {
+            connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216")
+        })?;
         if found == 0 {
             database.read(enter_wal_mode)?;
             database.write(|transaction| match version(transaction)? {
@@ -51,6 +60,14 @@ impl Database {
             })?;
         }
         Ok(database)
+    }
+
+    pub fn mark<T: FromSql>(&self, name: &str) -> Result<Option<T>> {
+        self.read(|connection| mark(connection, name))
+    }
+
+    pub fn set_mark(&self, name: &str, value: impl ToSql) -> Result<()> {
+        self.write(|connection| set_mark(connection, name, value))
     }
 
     fn read<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -74,8 +91,20 @@ impl Database {
     }
 }
 
+fn mark<T: FromSql>(connection: &Connection, name: &str) -> rusqlite::Result<Option<T>> {
+    connection
+        .prepare_cached("SELECT value FROM marks WHERE name = ?")?
+        .query_row([name], |row| row.get(0))
+        .optional()
+}
+
+fn set_mark(connection: &Connection, name: &str, value: impl ToSql) -> rusqlite::Result<()> {
+    connection.prepare_cached("INSERT OR REPLACE INTO marks VALUES (?, ?)")?.execute((name, value)).map(drop)
+}
+
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
     let mut connection = Connection::open_with_flags(path, flags)?;
+    connection.set_prepared_statement_cache_capacity(48);
     // SQLite's own handler sleeps for milliseconds, and a write takes microseconds.
     connection.busy_handler(Some(|attempts: i32| {
         std::thread::sleep(RETRY_PAUSE);

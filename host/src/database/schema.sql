@@ -16,6 +16,39 @@ CREATE TABLE trail (
     payload TEXT              -- a JSON object
 ) STRICT;
 CREATE INDEX trail_outcomes ON trail (intent) WHERE intent IS NOT NULL;
+CREATE INDEX trail_kinds ON trail (iif(action IN ('tool.call', 'trace.note'), action || ' ' || subject, action))
+    WHERE intent IS NULL;
+
+-- The words of each entry together with its outcome, by `seq`. It lags behind the trail until a search needs it.
+CREATE VIRTUAL TABLE words USING fts5 (text, content = '', contentless_delete = 1, detail = none, tokenize = 'ascii');
+
+-- Single values, such as how far `words` has got.
+CREATE TABLE marks (name TEXT PRIMARY KEY, value ANY) STRICT, WITHOUT ROWID;
+
+-- The workspace as it was last seen. A state is JSON; see states.rs. `stamp` changes whenever the file may have.
+CREATE TABLE files (
+    folder BLOB NOT NULL,
+    name   BLOB NOT NULL,
+    state  TEXT NOT NULL,
+    stamp  TEXT NOT NULL,
+    PRIMARY KEY (folder, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE checkpoints (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    time_ms    INTEGER NOT NULL,
+    label      TEXT NOT NULL,
+    cause      TEXT UNIQUE,   -- whose changes it collects, such as `call:12`
+    task       TEXT,
+    uncertain  INTEGER NOT NULL DEFAULT 0,
+    position   INTEGER,       -- for a whole checkpoint, the last change before it
+    disk_bytes INTEGER NOT NULL DEFAULT 0
+) STRICT;
+CREATE INDEX checkpoints_of_tasks ON checkpoints (task) WHERE task IS NOT NULL;
+
+-- A missing state means that nothing was there. A change outlives its checkpoint if a whole one needs it.
+CREATE TABLE changes (seq INTEGER PRIMARY KEY AUTOINCREMENT, checkpoint INTEGER, path BLOB NOT NULL, before TEXT, after TEXT) STRICT;
+CREATE INDEX changes_of_checkpoints ON changes (checkpoint);
 
 -- Commands whose intent has no outcome yet.
 CREATE TABLE open_tasks (id TEXT PRIMARY KEY, intent INTEGER NOT NULL) STRICT, WITHOUT ROWID;

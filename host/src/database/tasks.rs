@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension};
 use serde_json::{Value, json};
 
 use super::trail::{self, Author, Entry, Phase, Seq};
-use super::{Database, notices};
+use super::{Cause, Database, notices};
 use crate::{Fault, Result, text};
 
 /// A foreground command that was quicker than this was never reported as running.
@@ -30,6 +30,27 @@ impl Database {
         self.read(|connection| {
             let sql = "SELECT id, time_ms FROM open_tasks JOIN trail ON seq = open_tasks.intent ORDER BY seq";
             connection.prepare_cached(sql)?.query_map([], |row| row.try_into())?.collect()
+        })
+    }
+
+    /// The same commands, as causes of changes, each with whether it runs in the background.
+    pub fn open_causes(&self) -> Result<Vec<(Cause, bool)>> {
+        let sql = "SELECT id, user, client, plugin, call, payload ->> 'command', payload ->> 'background'
+                   FROM open_tasks JOIN trail ON seq = open_tasks.intent ORDER BY seq";
+        let cause = |(id, user, client, plugin, call, command, background): (
+            String,
+            _,
+            _,
+            _,
+            Option<Seq>,
+            Option<String>,
+            Option<bool>,
+        )| {
+            let author = Author { user, client, plugin, call, root: call.map(|call| (call, String::new())) };
+            (Cause::of_task(author, &id, &command.unwrap_or_default()), background == Some(true))
+        };
+        self.read(|connection| {
+            connection.prepare(sql)?.query_map([], |row| row.try_into().map(cause))?.collect()
         })
     }
 

@@ -1,14 +1,15 @@
-//! Writing and checking the audit trail.
+//! Writing the audit trail.
 //!
 //! An entry's hash is the SHA-256 of a JSON array: the previous hash (empty for the first), then
 //! the columns from `seq` to `digest` in the table's order.
 
 use rusqlite::types::Value as Column;
 use rusqlite::{Connection, OptionalExtension, params_from_iter};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Database;
-use crate::{Fault, Result, now_ms, stored, text};
+use crate::{Result, now_ms, stored, text};
 
 /// Longer strings in a payload keep only their start and their end.
 const MAX_STRING_BYTES: usize = 256 << 10;
@@ -19,18 +20,20 @@ const MAX_PAYLOAD_BYTES: usize = 2 << 20;
 const MAX_SUBJECT_BYTES: usize = 1024;
 
 /// How many columns the hash covers.
-const HASHED: usize = 12;
+pub(super) const HASHED: usize = 12;
 
 /// A position in the trail.
 pub type Seq = i64;
 
 /// Who is acting, and in which tool call.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Author {
     pub user: String,
     pub client: String,
     pub plugin: String,
     pub call: Option<Seq>,
+    /// The call that the client made, which may have made this one, and its tool.
+    pub root: Option<(Seq, String)>,
 }
 
 pub struct Entry<'a> {
@@ -95,31 +98,6 @@ impl Database {
     pub fn observe(&self, author: &Author, entry: Entry<'_>, failed: bool) -> Result<()> {
         self.write(|connection| append(connection, Phase::Event, author, entry, failed)).map(drop)
     }
-
-    /// Checks the whole chain. Returns the number of entries and the last hash.
-    pub fn verify(&self) -> Result<(Seq, String)> {
-        self.scan(|connection| {
-            let mut statement = connection.prepare("SELECT * FROM trail ORDER BY seq")?;
-            let (mut rows, mut count, mut previous) = (statement.query([])?, 0, String::new());
-            while let Some(row) = rows.next()? {
-                count += 1;
-                let columns = (0..HASHED).map(|index| row.get(index)).collect::<Result<Vec<Column>, _>>()?;
-                let (payload, digest): (Option<String>, String) = (row.get("payload")?, row.get("digest")?);
-                previous = chain(&previous, &columns);
-                let problem = if row.get::<_, Seq>("seq")? != count {
-                    "is missing"
-                } else if row.get::<_, String>("hash")? != previous {
-                    "was altered or moved"
-                } else if payload.is_none_or(|payload| stored::digest(payload.as_bytes()) != digest) {
-                    "has altered content"
-                } else {
-                    continue;
-                };
-                return Ok(Err(Fault::failed(format!("The trail is broken: entry {count} {problem}."))));
-            }
-            Ok(Ok((count, previous)))
-        })?
-    }
 }
 
 pub(super) fn conclude(
@@ -132,8 +110,14 @@ pub(super) fn conclude(
         .prepare_cached("SELECT action, subject, user, client, plugin, call FROM trail WHERE seq = ?")?
         .query_row([intent], |row| row.try_into())?;
     let entry = Entry { action: &action, subject: &subject, details };
-    append(connection, Phase::Outcome(intent), &Author { user, client, plugin, call }, entry, failed)
-        .map(drop)
+    append(
+        connection,
+        Phase::Outcome(intent),
+        &Author { user, client, plugin, call, root: None },
+        entry,
+        failed,
+    )
+    .map(drop)
 }
 
 pub(super) fn append(
@@ -176,7 +160,7 @@ pub(super) fn append(
     Ok(last + 1)
 }
 
-fn chain(previous: &str, columns: &[Column]) -> String {
+pub(super) fn chain(previous: &str, columns: &[Column]) -> String {
     let as_json = |column: &Column| match column {
         Column::Integer(number) => json!(number),
         Column::Text(text) => json!(text),
@@ -203,37 +187,5 @@ fn payload(mut details: Value) -> String {
             json!({ "abridged": text::abridge(&json, MAX_STRING_BYTES) }).to_string()
         }
         json => json,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tampering_is_found() {
-        for (tampering, finding) in [
-            ("UPDATE trail SET payload = '{}' WHERE seq = 2", "entry 2 has altered content"),
-            ("UPDATE trail SET payload = NULL WHERE seq = 2", "entry 2 has altered content"),
-            ("UPDATE trail SET plugin = 'other' WHERE seq = 3", "entry 3 was altered"),
-            ("DELETE FROM trail WHERE seq = 2", "entry 2 is missing"),
-            (
-                "UPDATE trail SET seq = seq + 10 WHERE seq < 3; UPDATE trail SET seq = 13 - seq WHERE seq > 10",
-                "entry 1 was altered or moved",
-            ),
-        ] {
-            let folder = tempfile::tempdir().unwrap();
-            let database = Database::open(&folder.path().join("db")).unwrap();
-            for number in 0..2 {
-                let entry =
-                    Entry { action: "files.commit", subject: "a", details: json!({ "number": number }) };
-                let intent = database.intend(&Author::default(), entry).unwrap();
-                intent.conclude(json!({ "fine": true }), false).unwrap();
-            }
-            assert_eq!(database.verify().unwrap().0, 4);
-            database.write(|connection| connection.execute_batch(tampering)).unwrap();
-            let error = database.verify().unwrap_err().message;
-            assert!(error.contains(finding), "{tampering}: {error}");
-        }
     }
 }

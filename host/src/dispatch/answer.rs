@@ -2,10 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::capability::Status;
 use crate::capability::bindings::{Image, Reply};
+use crate::capability::{Call, Status};
 use crate::database::Database;
-use crate::{stored, text};
+use crate::history::Changes;
+use crate::{lock, stored, text};
 
 /// A longer text is cut to the size that the built-in tools keep to.
 const MAX_TEXT_BYTES: usize = 40_000;
@@ -20,6 +21,8 @@ const LATE_REPLY_BYTES: usize = 4000;
 pub struct Answer {
     reply: Reply,
     notices: Vec<String>,
+    /// Present if the call could have changed files.
+    changes: Option<Option<Changes>>,
 }
 
 impl Answer {
@@ -37,7 +40,18 @@ impl Answer {
                     .to_owned(),
             );
         }
-        Self { reply, notices }
+        Self { reply, notices, changes: None }
+    }
+
+    pub(super) fn with_changes(mut self, call: &Call) -> Self {
+        let status = lock(&call.status).clone();
+        if let Some(project) = call.project.as_ref().filter(|_| status.touched_files) {
+            match Changes::find(project, &call.database, status.call, status.awaited_task.as_deref()) {
+                Ok(changes) => self.changes = Some(changes),
+                Err(fault) => self.notices.push(format!("The changed files are not known. {fault}")),
+            }
+        }
+        self
     }
 
     pub fn is_error(&self) -> bool {
@@ -50,7 +64,9 @@ impl Answer {
 
     pub fn text(&self) -> String {
         let mut text = self.reply.text.clone();
-        for notice in &self.notices {
+        for notice in
+            self.changes.iter().flatten().map(Changes::to_string).chain(self.notices.iter().cloned())
+        {
             let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
             text += &format!("{gap}[{notice}]");
         }
@@ -63,6 +79,11 @@ impl Answer {
         let key = if self.reply.is_error { "error" } else { "text" };
         let fields = given.and_then(|json| serde_json::from_str::<Map<_, _>>(json).ok());
         let mut fields = fields.map_or_else(|| json!({ key: self.reply.text }), Value::from);
+        match &self.changes {
+            Some(Some(changes)) => changes.add_to(&mut fields),
+            Some(None) => fields["changed_files"] = json!([]),
+            None => {}
+        }
         if !self.notices.is_empty() {
             fields["notices"] = json!(self.notices);
         }
@@ -71,7 +92,7 @@ impl Answer {
 }
 
 /// The reply for a call that has outlasted its client's patience.
-pub(super) fn still_running(Status { activity, task }: &Status) -> Reply {
+pub(super) fn still_running(Status { activity, task, .. }: &Status) -> Reply {
     let activity = activity.as_ref().map(|activity| format!(" ({activity})")).unwrap_or_default();
     let wait = task
         .as_ref()

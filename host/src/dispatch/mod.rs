@@ -91,7 +91,7 @@ impl Host {
         } else {
             call.database.take_notices().unwrap_or_default()
         };
-        Answer::new(reply, notices)
+        Answer::new(reply, notices).with_changes(&call)
     }
 
     /// Finds the project and the plugin. A call that cannot work makes no project.
@@ -266,6 +266,8 @@ impl Host {
             Err(fault) => return fault.into(),
         };
         call.author.call = Some(intent.seq);
+        call.author.root.get_or_insert_with(|| (intent.seq, tool.to_owned()));
+        lock(&call.status).call.get_or_insert(intent.seq);
         let mut reply = self.invoke(call, plugin, tool, arguments).await.unwrap_or_else(Reply::from);
 
         let outcome = json!({

@@ -11,6 +11,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use super::orders::{Envelope, Order, Port, socket_path};
+use crate::database::{Author, Checkpoint};
+use crate::history::Restoration;
 use crate::project::Project;
 use crate::stored::About;
 use crate::{Fault, FaultKind, Result};
@@ -30,6 +32,7 @@ pub type Stream = BufReader<UnixStream>;
 /// A handle for the length of one tool call or command.
 pub struct Keeper {
     project: Project,
+    author: Author,
     /// Only the first contact starts the sandbox. If it is down after that, someone stopped it, and
     /// a call that was already under way must not undo that.
     reached: AtomicBool,
@@ -37,7 +40,16 @@ pub struct Keeper {
 
 impl Keeper {
     pub fn of(project: &Project) -> Self {
-        Self { project: project.clone(), reached: AtomicBool::new(false) }
+        Self { project: project.clone(), author: Author::default(), reached: AtomicBool::new(false) }
+    }
+
+    pub fn on_behalf_of(self, author: &Author) -> Self {
+        Self { author: author.clone(), ..self }
+    }
+
+    /// For looking on, which starts nothing.
+    pub fn without_waking(self) -> Self {
+        Self { reached: true.into(), ..self }
     }
 
     pub async fn call<C: Call>(&self, call: C) -> Answer<C> {
@@ -80,6 +92,26 @@ impl Keeper {
         self.order(Order::ListPorts).await
     }
 
+    pub async fn save_changes(&self) -> Result<()> {
+        self.order(Order::Save).await
+    }
+
+    pub async fn checkpoint(&self, label: String) -> Result<Checkpoint> {
+        self.order_once(Order::Checkpoint { label }).await
+    }
+
+    pub async fn restore(&self, checkpoint: String, paths: Vec<String>) -> Result<Restoration> {
+        self.order_once(Order::Restore { checkpoint, paths }).await
+    }
+
+    pub async fn fork(&self, name: String) -> Result<()> {
+        self.order_once(Order::Fork { name }).await
+    }
+
+    async fn order_once<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
+        self.send(order, &[], false).await.map(|(reply, _)| reply)
+    }
+
     async fn order<T: DeserializeOwned>(&self, order: Order) -> Result<T> {
         self.send(order, &[], true).await.map(|(reply, _)| reply)
     }
@@ -91,7 +123,9 @@ impl Keeper {
         repeatable: bool,
     ) -> Result<(T, Stream)> {
         let wake = matches!(order, Order::Start) || !self.reached.load(Ordering::Relaxed);
-        let envelope = message::encode(&Envelope { revision: REVISION, wake, order }).about("An order")?;
+        let envelope =
+            message::encode(&Envelope { revision: REVISION, wake, order, author: self.author.clone() })
+                .about("An order")?;
         let bytes = [&envelope, request].concat();
         let mut repeats = if repeatable { REPEATS } else { 0 };
         loop {

@@ -54,6 +54,9 @@ type Driver = JoinHandle<Option<std::io::Error>>;
 pub struct Helper {
     client: mux::Client,
     hang_up: CancellationToken,
+    /// Tells it from an earlier connection.
+    pub since: Instant,
+    pub embedded: Option<Arc<dsh_virtual::Sandbox>>,
 }
 
 impl Helper {
@@ -77,6 +80,10 @@ impl Helper {
                 return;
             }
         }
+    }
+
+    pub fn hang_up(&self) {
+        self.hang_up.cancel();
     }
 
     fn is_closed(&self) -> bool {
@@ -227,7 +234,12 @@ async fn attach(backend: &dyn Backend) -> Result<(Greeting, (Helper, Driver))> {
     loop {
         let wire = backend.attach().await?;
         let (client, driver) = mux::Client::new(wire.from_helper, wire.to_helper);
-        let helper = Helper { client, hang_up: CancellationToken::new() };
+        let helper = Helper {
+            client,
+            hang_up: CancellationToken::new(),
+            since: Instant::now(),
+            embedded: wire.embedded,
+        };
         let driver = tokio::spawn(helper.hang_up.clone().run_until_cancelled_owned(driver));
         let fault = match helper.call(Hello {}).await {
             Ok(greeting) => return Ok((greeting, (helper, driver))),

@@ -1,13 +1,16 @@
 //! The keeper: one detached `dsh` process for each running project.
 //!
 //! Servers come and go, so it holds what must outlive them or must not happen twice: the stream to
-//! the helper, the tunnels, the outcomes of unattended tasks, and the sandbox's life cycle.
+//! the helper, the tunnels, the outcomes of unattended tasks, the history of the workspace, and the sandbox's life cycle.
 
+mod checkpoints;
 mod client;
 mod link;
 mod orders;
 mod process;
+mod relay;
 mod tunnels;
+mod witness;
 
 pub use client::{Keeper, Stream};
 pub use orders::Port;

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::database::Author;
 use crate::project::Project;
 use crate::stored::About;
 use crate::{Fault, Result};
@@ -23,9 +24,11 @@ pub struct Envelope {
     /// Whether a sandbox that is not running should be started.
     pub wake: bool,
     pub order: Order,
+    /// Whose doing it is, if files change.
+    pub author: Author,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Order {
     /// Pass the next message to the helper, and join the two streams.
     Sandbox,
@@ -43,6 +46,18 @@ pub enum Order {
         port: u16,
     },
     ListPorts,
+    /// Record whatever has changed in the workspace.
+    Save,
+    Checkpoint {
+        label: String,
+    },
+    Restore {
+        checkpoint: String,
+        paths: Vec<String>,
+    },
+    Fork {
+        name: String,
+    },
 }
 
 /// `wit/ports.wit` documents the fields.

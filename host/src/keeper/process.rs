@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dsh_protocol::process::{Running, Status, Wait};
+use dsh_protocol::process::{Status, Wait};
 use dsh_protocol::sandbox::{EndTasks, Event, Hello, Watch};
 use dsh_protocol::{REVISION, message};
 use serde::Serialize;
@@ -16,15 +16,17 @@ use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
 use super::client::Stream;
-use super::link::{self, Helper, Link, Phase};
+use super::link::{Helper, Link, Phase};
 use super::orders::{Envelope, Order, socket_path};
 use super::tunnels::Tunnels;
+use super::witness::Witness;
 use crate::backend::{self, Extent};
 use crate::data::DataDir;
 use crate::database::Database;
 use crate::project::{Project, ProjectName};
+use crate::settings::Config;
 use crate::stored::{self, About};
-use crate::{Fault, FaultKind, Result, now_ms};
+use crate::{Fault, FaultKind, Result, blocking, now_ms};
 
 /// How often the keeper looks for edited settings, and checks that it can still be reached.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -40,12 +42,14 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// A task that the helper has not heard of this long after its intent will never start.
 const NEVER_STARTED_MS: i64 = 2 * 60 * 1000;
 
-const BUFFER: usize = 64 << 10;
+/// How many checks go by between prunings of the trail.
+const CHECKS_PER_PRUNING: usize = 150;
 
-struct Process {
-    project: Project,
-    database: Database,
-    link: Arc<Link>,
+pub(super) struct Process {
+    pub project: Project,
+    pub database: Database,
+    pub link: Arc<Link>,
+    pub witness: Witness,
     tunnels: Tunnels,
 }
 
@@ -71,7 +75,8 @@ pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
     let listener = UnixListener::bind(&path).about(&path)?;
     fs::set_permissions(&path, Permissions::from_mode(0o600)).about(&path)?;
 
-    let process = Arc::new(Process { project, database, link, tunnels });
+    let process = Arc::new(Process { witness: Witness::new(&project), project, database, link, tunnels });
+    tokio::spawn(process.clone().keep_house());
     tokio::spawn(process.clone().follow_helper());
     process.serve(listener, &path).await;
     Ok(())
@@ -125,7 +130,8 @@ impl Process {
     }
 
     async fn obey(self: Arc<Self>, mut stream: Stream) -> io::Result<()> {
-        let Ok(Envelope { revision, wake, order }) = message::decode(&message::read_raw(&mut stream).await?)
+        let Ok(Envelope { revision, wake, order, author }) =
+            message::decode(&message::read_raw(&mut stream).await?)
         else {
             let fault =
                 Fault::unsupported("The project is kept by an older dsh. Stop the project to update it.");
@@ -166,7 +172,15 @@ impl Process {
         };
         let tunnels = &self.tunnels;
         match order {
-            Order::Sandbox => self.relay(&helper, &request, stream).await,
+            Order::Sandbox => self.relay(&helper, &request, author, stream).await,
+            Order::Save => {
+                answer(&mut stream, async { self.witness.turn(&helper).await.history().map(drop) }).await
+            }
+            Order::Checkpoint { label } => answer(&mut stream, self.checkpoint(&helper, label)).await,
+            Order::Restore { checkpoint, paths } => {
+                answer(&mut stream, self.restore(&helper, author, checkpoint, paths)).await
+            }
+            Order::Fork { name } => answer(&mut stream, self.fork(&helper, &name)).await,
             Order::ExposePort { port, host_port } => {
                 answer(&mut stream, tunnels.expose(&helper, port, host_port)).await
             }
@@ -179,25 +193,6 @@ impl Process {
     async fn is_idle(&self) -> bool {
         let Some(helper) = self.link.current() else { return false };
         helper.call(Hello {}).await.is_ok_and(|greeting| !greeting.busy)
-    }
-
-    async fn relay(&self, helper: &Helper, request: &[u8], mut stream: Stream) -> io::Result<()> {
-        stream.write_u8(0).await?;
-        let forwarded = tokio::select! {
-            forwarded = helper.forward(request) => forwarded,
-            () = message::closed(&mut stream) => return Ok(()),
-        };
-        let Ok((answer, mut channel)) = forwarded else {
-            let fault = match self.link.helper(false).await {
-                Ok(_) => Fault::interrupted(
-                    "The sandbox's helper was killed during this call, which may or may not have taken effect. It is back now.",
-                ),
-                Err(_) => link::stopped(),
-            };
-            return message::write(&mut stream, &Err::<(), _>(fault)).await;
-        };
-        stream.write_all(&answer).await?;
-        tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut channel, BUFFER, BUFFER).await.map(drop)
     }
 
     /// Claims the life cycle for the keeper's last act. A second claimant must ask the next keeper.
@@ -218,7 +213,8 @@ impl Process {
         if let Some(helper) = self.link.current() {
             let end_tasks = async {
                 helper.call(EndTasks { reason: "The project was stopped.".to_owned() }).await?;
-                self.settle_tasks(&helper).await
+                self.settle_tasks(&helper).await?;
+                self.witness.turn(&helper).await.history()?.close()
             };
             let _ = tokio::time::timeout(END_TASKS_PATIENCE, end_tasks).await;
         }
@@ -252,13 +248,34 @@ impl Process {
         }
     }
 
-    /// Writes the outcome of every task that has ended without one.
-    async fn settle_tasks(&self, helper: &Helper) -> Result<()> {
-        let open = self.database.open_tasks()?;
-        if open.is_empty() {
-            return Ok(());
+    /// Does what no call waits for: saves edits made on the host, indexes the trail, and prunes.
+    async fn keep_house(self: Arc<Self>) -> Result<()> {
+        // A connection of its own, so that the calls do not queue behind it.
+        let database = self.project.open_database()?;
+        for round in 0.. {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            let (Some(helper), Ok(config)) = (self.link.current(), Config::load(&self.project.data)) else {
+                continue;
+            };
+            self.witness.look_around(&helper, config.checkpoints).await;
+            let (database, trail) = (database.clone(), config.trail);
+            let upkeep = blocking(move || match round % CHECKS_PER_PRUNING {
+                0 => database
+                    .index_words()
+                    .and_then(|()| database.prune(trail.max_size, trail.max_age()).map(drop)),
+                _ => database.index_words(),
+            });
+            if let Err(fault) = upkeep.await.and(self.remove_dropped_disks().await) {
+                tracing::warn!("{fault}");
+            }
         }
-        let mut running = helper.call(Running {}).await?;
+        Ok(())
+    }
+
+    /// Writes the changes, and then the outcome, of every task that has ended without one.
+    pub(super) async fn settle_tasks(&self, helper: &Helper) -> Result<()> {
+        let open = self.database.open_tasks()?;
+        let mut running = self.witness.follow_tasks(helper).await?;
         running.retain(|task| !task.lingering);
         for (id, intended_ms) in open.into_iter().filter(|(id, _)| running.iter().all(|task| task.id != *id))
         {

@@ -25,8 +25,9 @@ use crate::{Fault, Result, lock, plugin, runtime};
 use transport::{Cancellations, Watched};
 
 const INSTRUCTIONS: &str = "dsh gives you a persistent Linux sandbox. Files in the working directory and ~ outlast this conversation, as do \
-background tasks, sessions and notes. Leave out project_name to use the default project. To resume earlier work, start with \
-read_traces; before you finish, save a summary with write_trace. Lines in [brackets] at the end of a reply are from dsh.";
+background tasks, sessions and notes. Leave out project_name to use the default project. Start with start_project, \
+which briefs you on earlier work; before you finish, save a summary with write_trace. restore_checkpoint undoes a call's changes to files. \
+Lines in [brackets] at the end of a reply are from dsh.";
 
 /// Room for the largest file that a tool can write, escaped.
 const MAX_REQUEST_BYTES: usize = 128 << 20;

@@ -65,13 +65,14 @@ pub enum Capability {
     Environment,
     Projects,
     Plugins,
+    Checkpoints,
     /// `wasi:http` to a host, or to one port of it.
     Http(String),
     /// One variable of dsh's own environment.
     Variable(String),
 }
 
-const NAMED: [(&str, Capability); 8] = [
+const NAMED: [(&str, Capability); 9] = [
     ("process", Capability::Process),
     ("files", Capability::Files),
     ("ports", Capability::Ports),
@@ -80,6 +81,7 @@ const NAMED: [(&str, Capability); 8] = [
     ("environment", Capability::Environment),
     ("projects", Capability::Projects),
     ("plugins", Capability::Plugins),
+    ("checkpoints", Capability::Checkpoints),
 ];
 
 impl Manifest {
@@ -173,7 +175,7 @@ impl Default for Tool {
 }
 
 impl Capability {
-    /// Those that stay within the call's project. The others reach beyond it, so consent to a
+    /// Those that can do no more than the project's shell could. The others reach further, so consent to a
     /// plugin does not include them: each must be granted by name.
     pub fn is_ordinary(&self) -> bool {
         *self <= Self::Environment
@@ -181,7 +183,7 @@ impl Capability {
 
     /// Whether using it takes a backend that is up.
     pub fn needs_sandbox(&self) -> bool {
-        matches!(self, Self::Process | Self::Files | Self::Ports | Self::Projects)
+        matches!(self, Self::Process | Self::Files | Self::Ports | Self::Projects | Self::Checkpoints)
     }
 
     pub fn ordinary() -> BTreeSet<Self> {

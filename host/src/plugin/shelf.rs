@@ -61,7 +61,10 @@ impl Shelf {
     }
 
     pub fn authored(data: &DataDir, project: &ProjectName) -> Self {
-        Self { folder: Project::folder_of(data, project).join("tools").into(), origin: Origin::Authored }
+        Self {
+            folder: Project::folder_of(data, project).join(crate::project::TOOLS_FOLDER).into(),
+            origin: Origin::Authored,
+        }
     }
 
     pub fn index_path(&self) -> PathBuf {

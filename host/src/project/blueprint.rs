@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use dsh_virtual::Storage;
 use dsh_virtual::preset::{BUILT_IN, Preset};
 
-use super::Layout;
+use super::{Layout, Project};
 use crate::settings::{BackendKind, Config, Settings};
 use crate::stored::{self, About};
 use crate::{Fault, Result, text};
@@ -26,6 +26,25 @@ impl Blueprint {
         let mut blueprint = Self { backend, layout, workspace: None, settings: toml::Table::new() };
         blueprint.set("image", config.image.clone().filter(|_| backend == BackendKind::Docker));
         blueprint
+    }
+
+    /// For a fork, which shares nothing that can change: it has no fixed host ports, its mounts are
+    /// read-only, and its files are in the data folder.
+    pub fn like(project: &Project) -> Result<Self> {
+        let source = stored::read(&project.settings_path())?.and_then(|bytes| text::decode_file(&bytes));
+        let mut settings: toml::Table = source
+            .unwrap_or_default()
+            .parse()
+            .map_err(|_| Fault::invalid("The project's settings changed meanwhile."))?;
+        settings.retain(|key, _| key != "workspace" && key != "ports");
+        let mounts = settings.get_mut("mounts").and_then(toml::Value::as_array_mut);
+        for mount in mounts.into_iter().flatten().filter_map(toml::Value::as_table_mut) {
+            mount.insert("readonly".to_owned(), true.into());
+        }
+        let layout = project
+            .storage()
+            .map(|_| Layout { workspace: project.workspace_path().to_owned(), ..Layout::default() });
+        Ok(Self { backend: project.record.backend, layout, workspace: None, settings })
     }
 
     pub fn set(&mut self, key: &str, value: Option<impl Into<toml::Value>>) {

@@ -4,8 +4,8 @@ mod blueprint;
 mod mounts;
 mod name;
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use dsh_protocol::WORKSPACE_DIR;
 use dsh_virtual::{Seed, Storage};
@@ -23,6 +23,7 @@ pub use name::ProjectName;
 /// Whoever runs dsh on stdio or the command line.
 pub const LOCAL_USER: &str = "local";
 
+pub const TOOLS_FOLDER: &str = "tools";
 const SETTINGS_FILE: &str = "project.toml";
 const RECORD_FILE: &str = "project.json";
 
@@ -65,6 +66,27 @@ impl Default for Layout {
     }
 }
 
+/// A project that nobody can see yet. Dropped, it never was.
+pub struct Draft {
+    pub project: Project,
+    /// It becomes the project's folder.
+    pub folder: tempfile::TempDir,
+}
+
+impl Draft {
+    pub fn publish(self) -> Result<Project> {
+        let Self { project, folder } = self;
+        match fs::rename(folder.path(), project.folder()) {
+            Err(_) if Project::exists(&project.data, &project.name) => Err(taken(&project.name)),
+            renamed => renamed.about(project.folder()).map(|()| project),
+        }
+    }
+}
+
+fn taken(name: &ProjectName) -> Fault {
+    Fault::conflict(format!("The project `{name}` exists already."))
+}
+
 impl Project {
     /// All projects, in order.
     pub fn names(data: &DataDir) -> Vec<ProjectName> {
@@ -102,9 +124,12 @@ impl Project {
 
     /// Makes the project whole or not at all.
     pub fn create(data: &DataDir, name: &ProjectName, blueprint: &Blueprint) -> Result<Self> {
-        let taken = || Fault::conflict(format!("The project `{name}` exists already."));
+        Self::draft(data, name, blueprint)?.publish()
+    }
+
+    pub fn draft(data: &DataDir, name: &ProjectName, blueprint: &Blueprint) -> Result<Draft> {
         if Self::exists(data, name) {
-            return Err(taken());
+            return Err(taken(name));
         }
         let settings = blueprint.settings()?;
         let record = Record {
@@ -123,12 +148,7 @@ impl Project {
         let settings = Settings::load(&staged.path().join(SETTINGS_FILE), record.backend)?;
         let project = Self { data: data.clone(), name: name.clone(), record, settings };
         project.binds()?;
-        match fs::rename(staged.path(), project.folder()) {
-            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && Self::exists(data, name) => {
-                Err(taken())
-            }
-            renamed => renamed.about(project.folder()).map(|()| project),
-        }
+        Ok(Draft { project, folder: staged })
     }
 
     /// Forgets the project, trail included. The workspace is not touched.
@@ -140,6 +160,11 @@ impl Project {
 
     pub fn folder(&self) -> PathBuf {
         Self::folder_of(&self.data, &self.name)
+    }
+
+    /// Where its authored tools are kept.
+    pub fn tools_folder(&self) -> PathBuf {
+        self.folder().join(TOOLS_FOLDER)
     }
 
     pub fn settings_path(&self) -> PathBuf {
@@ -166,6 +191,17 @@ impl Project {
     pub fn files_folder(&self) -> Option<PathBuf> {
         let in_database = self.storage() == Some(&Storage::Sqlite);
         self.workspace().or_else(|| in_database.then(|| self.data.stores().join(self.name.as_str())))
+    }
+
+    /// Whether the top of the workspace has this name, without starting the sandbox.
+    pub fn has_file(&self, name: &str) -> bool {
+        match self.workspace() {
+            Some(folder) => folder.join(name).symlink_metadata().is_ok(),
+            None => self
+                .open_database()
+                .and_then(|database| database.known(Path::new(name)))
+                .is_ok_and(|known| known.is_some()),
+        }
     }
 
     pub fn storage(&self) -> Option<&Storage> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
+use super::retention::{CheckpointPolicy, TrailPolicy};
 use crate::data::DataDir;
 use crate::{Fault, Result};
 
@@ -37,6 +38,8 @@ pub struct Config {
     pub ports: PortPolicy,
     pub tools: ToolPolicy,
     pub plugins: PluginLimits,
+    pub trail: TrailPolicy,
+    pub checkpoints: CheckpointPolicy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 mod config;
 mod project;
+mod retention;
 
 use std::path::Path;
 
@@ -11,6 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::{Fault, Result, stored, text};
 pub use config::{BackendKind, Config, PluginLimits};
 pub use project::{FixedPort, Resources, Settings};
+pub use retention::CheckpointPolicy;
 
 /// The format of both files.
 const VERSION: u32 = 1;

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dsh_protocol::mux::{self, Channel};
 use dsh_protocol::sandbox::{Event, Greeting};
@@ -90,6 +90,7 @@ impl Daemon {
 
     /// Looks for what no event reports. An idle sandbox costs no CPU.
     async fn patrol(self: Arc<Self>) {
+        let mut scanned = Instant::now();
         loop {
             let busy = self.tasks.ledger.is_busy();
             tokio::select! {
@@ -98,7 +99,18 @@ impl Daemon {
                 () = self.tasks.ledger.stirred() => tokio::time::sleep(Duration::from_millis(1)).await,
             }
             self.tasks.relieve_pressure().await;
-            self.ports.scan();
+            // A scan takes longer than most commands do, and with no task alive nothing new can be listening.
+            let is_due = if self.tasks.ledger.is_busy() {
+                scanned.elapsed() >= PATROL_INTERVAL
+            } else {
+                self.ports.any()
+            };
+            if is_due {
+                self.ports.scan();
+            }
+            if is_due || !self.tasks.ledger.is_busy() {
+                scanned = Instant::now();
+            }
         }
     }
 

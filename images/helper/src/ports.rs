@@ -26,6 +26,11 @@ impl Ports {
         self.listeners.subscribe()
     }
 
+    /// Whether the last scan found any.
+    pub fn any(&self) -> bool {
+        !self.listeners.borrow().is_empty()
+    }
+
     /// The listeners now. Subscribers hear of any change.
     pub fn scan(&self) -> Vec<SocketAddr> {
         let mut found = [listeners("tcp", "sockstat"), listeners("tcp6", "sockstat6")].concat();

@@ -8,7 +8,7 @@ const CONTENT_CHARS: usize = 2000;
 const FILE_TOOLS: [&str; 3] = ["write_file", "edit_file", "apply_patch"];
 
 /// Beside the file tools, what is shown when no type is asked for: whatever changed something.
-const NOTABLE: [&str; 11] = [
+const NOTABLE: [&str; 14] = [
     "process.start",
     "trace.note",
     "files.copy",
@@ -19,10 +19,14 @@ const NOTABLE: [&str; 11] = [
     "projects.rebuild",
     "plugins.create",
     "plugins.remove",
+    "checkpoints.create",
+    "checkpoints.restore",
+    "checkpoints.fork",
     "gate.refuse",
 ];
 
-pub fn selectors(kind: Option<&str>) -> Vec<Selector> {
+/// Changed files show with the call that changed them, so their own entries are only there to be found.
+pub fn selectors(kind: Option<&str>, searching: bool) -> Vec<Selector> {
     let select = |action: &str, subject: Option<&str>| Selector {
         action: action.into(),
         subject: subject.map(Into::into),
@@ -30,10 +34,12 @@ pub fn selectors(kind: Option<&str>) -> Vec<Selector> {
     match kind {
         None => {
             let file_tools = FILE_TOOLS.map(|tool| select("tool.call", Some(tool)));
-            NOTABLE.iter().map(|action| select(action, None)).chain(file_tools).collect()
+            let actions = NOTABLE.into_iter().chain(searching.then_some("files.change"));
+            actions.map(|action| select(action, None)).chain(file_tools).collect()
         }
         Some("all") => Vec::new(),
         Some("command") => vec![select("process.start", None)],
+        Some("change") => vec![select("files.change", None)],
         Some("tool") => vec![select("tool.call", None)],
         Some("note") => vec![select("trace.note", None)],
         Some(tool) if FILE_TOOLS.contains(&tool) => vec![select("tool.call", Some(tool))],
@@ -68,6 +74,10 @@ impl<'a> From<&'a Entry> for Event<'a> {
             ("trace.note", _) => {
                 return Self { entry, kind: subject, content: text(&details["text"]), outcome };
             }
+            ("files.change", _) => {
+                let doubt = if details["uncertain"] == true { " (uncertain)" } else { "" };
+                ("change", format!("by {subject}{doubt}: {}", changes(&details["changes"])))
+            }
             ("tool.call", "apply_patch") => (subject, text(&arguments["patch"])),
             ("tool.call", "write_file") => {
                 (subject, format!("{}\n{}", text(&arguments["path"]), text(&arguments["content"])))
@@ -96,6 +106,11 @@ impl Event<'_> {
             Some(status) => add("status", json!(status), status.to_owned()),
             None if entry.failed => add("status", json!("failed"), "failed".to_owned()),
             None if kind == "command" => add("status", json!("running"), "running".to_owned()),
+            None if entry.outcome.is_none()
+                && (entry.action == "tool.call" || entry.action.starts_with("checkpoints.")) =>
+            {
+                add("status", json!("unfinished"), "unfinished".to_owned());
+            }
             None => {}
         }
         if let Some(code) = outcome["exit_code"].as_i64().filter(|_| shown.exit_code || entry.failed) {
@@ -114,6 +129,14 @@ impl Event<'_> {
             fields["content"] = json!(content);
             lines.push(content);
         }
+        if let Some(id) = outcome["checkpoint_id"].as_str() {
+            lines.push(format!(
+                "[{}; checkpoint_id={id}]",
+                shorten(&changes(&outcome["changed_files"]), CONTENT_CHARS / 4)
+            ));
+            (fields["changed_files"], fields["checkpoint_id"]) =
+                (outcome["changed_files"].clone(), json!(id));
+        }
         if let Some(error) = outcome["error"].as_str().map(|error| shorten(error, CONTENT_CHARS / 4)) {
             lines.push(format!("error: {error}"));
             fields["error"] = json!(error);
@@ -129,8 +152,19 @@ impl Event<'_> {
     }
 }
 
+fn changes(list: &Value) -> String {
+    let words = |each: &Value| {
+        format!(
+            "{} {}",
+            each["change"].as_str().unwrap_or_default(),
+            each["path"].as_str().unwrap_or_default()
+        )
+    };
+    list.as_array().into_iter().flatten().map(words).collect::<Vec<_>>().join(", ")
+}
+
 /// Keeps the first `limit` characters, with control characters made visible.
-fn shorten(text: &str, limit: usize) -> String {
+pub fn shorten(text: &str, limit: usize) -> String {
     let mut short = String::new();
     for character in text.chars().take(limit) {
         match character {

@@ -1,6 +1,7 @@
 //! The `audit` plugin: notes and the audit trail.
 
 mod event;
+mod stats;
 
 use dsh_sdk::trace::{self, Query};
 use dsh_sdk::{Error, Project, Reply, Result, json};
@@ -11,6 +12,7 @@ use event::{Event, Shown};
 dsh_sdk::plugin!("../plugin.json", {
     "write_trace" => write_trace,
     "read_traces" => read_traces,
+    "trace_stats" => stats::trace_stats,
 });
 
 /// Bytes of text in a reply.
@@ -46,8 +48,8 @@ struct ReadTraces {
 
 fn read_traces(args: ReadTraces, project: &Project) -> Result<Reply> {
     let limit = args.limit.unwrap_or(20).min(MAX_LIMIT) as u32;
-    let selectors = event::selectors(args.r#type.as_deref());
-    let search = args.search.filter(|search| !search.is_empty());
+    let search = args.search.filter(|search| !search.trim().is_empty());
+    let selectors = event::selectors(args.r#type.as_deref(), search.is_some());
     let found = trace::read(project, &Query { selectors, search, skip: args.skip, limit: limit + 1 })?;
 
     let asked = |field: &str| args.fields.as_ref().map(|fields| fields.iter().any(|each| each == field));

@@ -1,5 +1,7 @@
 //! The `projects` plugin: the life cycle of projects.
 
+mod briefing;
+
 use dsh_sdk::projects::{self, State, Summary};
 use dsh_sdk::{Project, Reply, Result, Value, json};
 use serde::Deserialize;
@@ -39,7 +41,7 @@ fn create_project(args: Create, project: &Project) -> Result<Reply> {
 }
 
 fn start_project(_: Value, project: &Project) -> Result<Reply> {
-    Ok(status(&projects::start(project)?))
+    Ok(status(project, &projects::start(project)?))
 }
 
 fn stop_project(_: Value, project: &Project) -> Result<Reply> {
@@ -52,10 +54,10 @@ fn stop_project(_: Value, project: &Project) -> Result<Reply> {
 }
 
 fn project_status(_: Value, project: &Project) -> Result<Reply> {
-    Ok(status(&projects::status(project)?))
+    Ok(status(project, &projects::status(project)?))
 }
 
-fn status(summary: &Summary) -> Reply {
+fn status(project: &Project, summary: &Summary) -> Reply {
     let mount = |(path, read_only): &(String, bool)| {
         format!("{path}{}", if *read_only { " (read-only)" } else { "" })
     };
@@ -66,7 +68,9 @@ fn status(summary: &Summary) -> Reply {
         lines.push(format!("mounts: {}", summary.mounts.iter().map(mount).collect::<Vec<_>>().join(", ")));
     }
     lines.extend(warnings(summary));
-    Reply::new(lines.join("\n"), fields(summary))
+    let mut fields = fields(summary);
+    briefing::add(project, summary, &mut lines, &mut fields);
+    Reply::new(lines.join("\n"), fields)
 }
 
 fn headline(summary: &Summary) -> String {

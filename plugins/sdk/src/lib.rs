@@ -23,6 +23,7 @@ pub mod bindings;
 #[doc(hidden)]
 pub mod entry;
 
+pub mod checkpoints;
 pub mod context;
 pub mod environment;
 mod error;

@@ -2,7 +2,7 @@
 
 use crate::{Project, Result, Value, json};
 
-pub use crate::bindings::dsh::plugin::trace::{Entry, Query, Selector, note, read};
+pub use crate::bindings::dsh::plugin::trace::{Entry, Query, Selector, Tally, note, read, tallies};
 
 impl Project {
     /// Adds a note of type `user`, `agent` or `summary`.

@@ -10,7 +10,7 @@ use super::{Last, Place, Tree, below, join, parent, require_file};
 use crate::limits::Access;
 use crate::store::{Edit, Node};
 
-const COPY_BLOCK: u64 = 8 << 20;
+pub(super) const COPY_BLOCK: u64 = 8 << 20;
 
 /// More changed paths than this are noted as a change of everything.
 const MAX_NOTED: usize = 100_000;

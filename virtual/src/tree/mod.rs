@@ -2,6 +2,7 @@
 //! The shell and the file tools both come through here. Its methods block.
 
 mod change;
+mod mirror;
 mod quota;
 
 use std::collections::BTreeSet;

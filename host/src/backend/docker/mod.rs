@@ -1,6 +1,7 @@
 //! The Docker backend: a container for each project, and two volumes that outlast it.
 
 mod builder;
+mod disk;
 mod endpoint;
 mod engine;
 mod exec;
@@ -27,6 +28,7 @@ use crate::project::Project;
 use crate::stored::{About, Stored};
 use crate::{Fault, Result, embedded};
 pub use builder::Builder;
+pub use disk::STAGED;
 pub use endpoint::is_installed;
 pub use engine::Engine;
 use engine::{Answer, NOT_FOUND};
@@ -98,9 +100,11 @@ impl Sandbox {
         }
     }
 
-    async fn create(&self) -> Result<()> {
-        let (api, image) = (&self.engine.api, image_of(&self.project));
-        let body = self.spec.container(self.project.binds()?, &api.info().await.doing("describe itself")?);
+    async fn create(&self, image: &str) -> Result<()> {
+        let api = &self.engine.api;
+        let mut body =
+            self.spec.container(self.project.binds()?, &api.info().await.doing("describe itself")?);
+        body.image = Some(image.to_owned());
         self.engine.ensure_network().await?;
         for name in self.spec.volumes() {
             let volume = VolumeCreateRequest {
@@ -115,6 +119,17 @@ impl Sandbox {
             .await
             .doing(&format!("create a container from {image}"))
             .map(drop)
+    }
+
+    async fn remove_container(&self) -> Result<()> {
+        let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
+        let removed = self.engine.api.remove_container(&self.spec.name, Some(options)).await;
+        removed.unless(&[NOT_FOUND]).doing("remove the container").map(drop)
+    }
+
+    async fn remove_volume(&self, name: &str) -> Result<()> {
+        let removed = self.engine.api.remove_volume(name, None::<RemoveVolumeOptions>).await;
+        removed.unless(&[NOT_FOUND]).doing("remove a volume").map(drop)
     }
 
     /// Copies the helper in, which also repairs one that a command damaged. A newer one is left alone.
@@ -181,7 +196,9 @@ impl Backend for Sandbox {
             (unlimited, "This Docker engine cannot enforce the memory, CPU and process limits.".to_owned()),
         ];
         Ok(Inspection {
-            state: if status(&container) == Some(ContainerStateStatusEnum::RUNNING) {
+            state: if status(&container) == Some(ContainerStateStatusEnum::RUNNING)
+                && !self.staged_disk().exists()
+            {
                 State::Running
             } else {
                 State::Stopped
@@ -207,6 +224,7 @@ impl Backend for Sandbox {
 
     async fn start(&self) -> Result<()> {
         let (api, name) = (&self.engine.api, &self.spec.name);
+        self.load_staged_disk().await?;
         match self.container_here().await?.map(|container| (status(&container), container)) {
             Some((Some(ContainerStateStatusEnum::RUNNING), _)) => return Ok(()),
             Some((Some(ContainerStateStatusEnum::PAUSED), _)) => {
@@ -217,7 +235,7 @@ impl Backend for Sandbox {
                 check_binds(&container)?;
                 self.engine.rejoin_network(name, &container).await?;
             }
-            None => self.create().await?,
+            None => self.create(image_of(&self.project)).await?,
         }
         self.install_helper().await?;
         api.start_container(name, None).await.doing("start the container")
@@ -233,7 +251,11 @@ impl Backend for Sandbox {
     async fn attach(&self) -> Result<Wire> {
         let exec = self.engine.exec(&self.spec.name, None, &[HELPER_PATH, "attach"]).await?;
         let output = exec.output.map_ok(bollard::container::LogOutput::into_bytes).map_err(io::Error::other);
-        Ok(Wire { from_helper: Box::new(StreamReader::new(output)), to_helper: Box::new(exec.input) })
+        Ok(Wire {
+            from_helper: Box::new(StreamReader::new(output)),
+            to_helper: Box::new(exec.input),
+            embedded: None,
+        })
     }
 
     async fn stop(&self) -> Result<()> {
@@ -250,7 +272,6 @@ impl Backend for Sandbox {
     }
 
     async fn remove(&self, extent: Extent) -> Result<()> {
-        let api = &self.engine.api;
         // A rebuild is how a project moves to another engine; a removal must not strand it on one.
         let container = if extent == Extent::Everything {
             self.container_here().await?
@@ -258,19 +279,14 @@ impl Backend for Sandbox {
             self.container().await?
         };
         if container.is_some() {
-            let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
-            api.remove_container(&self.spec.name, Some(options))
-                .await
-                .unless(&[NOT_FOUND])
-                .doing("remove the container")?;
+            self.remove_container().await?;
         }
+        let _ = std::fs::remove_dir_all(self.staged_disk());
         if extent == Extent::Everything {
             for name in self.spec.volumes() {
-                api.remove_volume(&name, None::<RemoveVolumeOptions>)
-                    .await
-                    .unless(&[NOT_FOUND])
-                    .doing("remove a volume")?;
+                self.remove_volume(&name).await?;
             }
+            self.remove_disk_images().await?;
         } else if Placement::load(&self.placement_path())?
             .is_some_and(|old| old.engine != self.engine.address)
         {

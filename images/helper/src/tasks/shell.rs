@@ -1,7 +1,7 @@
-//! Shells that wait for their command. One is started ahead of need, since starting takes longer
+//! Shells that wait for their command. A few are started ahead of need, since starting takes longer
 //! than most commands do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -28,6 +28,9 @@ use crate::sessions::script::{self, COMMAND_FD, DRIVER_FD, DUMP_FD, Dialect, PRE
 use crate::user::User;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// With two, one is ready even when commands follow each other at once.
+const SPARES: usize = 2;
 
 /// For output that a program reads: no pager, no decoration, nothing held back in a buffer.
 const PLAIN_OUTPUT: &[(&str, &str)] =
@@ -56,7 +59,8 @@ pub enum Mode {
 pub struct Shells {
     user: User,
     user_name: String,
-    spare: Mutex<Option<(Launch, Shell)>>,
+    /// Oldest first.
+    spares: Mutex<VecDeque<(Launch, Shell)>>,
 }
 
 pub struct Shell {
@@ -93,16 +97,16 @@ impl Control {
 
 impl Shells {
     pub fn new(user: User, user_name: String) -> Self {
-        Self { user, user_name, spare: Mutex::default() }
+        Self { user, user_name, spares: Mutex::default() }
     }
 
     pub fn take(&self, launch: &Launch, mode: Mode) -> Result<Shell, Fault> {
-        if mode == Mode::Pipes
-            && let Some((prepared_for, mut shell)) = lock(&self.spare).take()
-            && prepared_for == *launch
-            && shell.is_waiting()
+        while mode == Mode::Pipes
+            && let Some((prepared_for, mut shell)) = lock(&self.spares).pop_front()
         {
-            return Ok(shell);
+            if prepared_for == *launch && shell.is_waiting() {
+                return Ok(shell);
+            }
         }
         self.spawn(launch, mode)
     }
@@ -112,9 +116,11 @@ impl Shells {
         for _ in 0..4 {
             tokio::task::yield_now().await;
         }
-        let mut spare = lock(&self.spare);
-        if spare.is_none() {
-            *spare = self.spawn(launch, Mode::Pipes).ok().map(|shell| (launch.clone(), shell));
+        let mut spares = lock(&self.spares);
+        while spares.len() < SPARES
+            && let Ok(shell) = self.spawn(launch, Mode::Pipes)
+        {
+            spares.push_back((launch.clone(), shell));
         }
     }
 

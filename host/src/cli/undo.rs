@@ -1,0 +1,129 @@
+//! `dsh checkpoint`, `dsh restore` and `dsh fork`.
+
+use serde_json::json;
+
+use super::Operator;
+use super::console::{self, confirm, say};
+use crate::history::{Changes, Group};
+use crate::project::{Project, ProjectName};
+use crate::{Fault, Result};
+
+const LISTED: u32 = 100;
+
+#[derive(clap::Args)]
+pub struct Checkpoint {
+    /// A name to restore it by
+    #[arg(conflicts_with = "list")]
+    label: Option<String>,
+    #[arg(short, long, default_value_t)]
+    project: ProjectName,
+    /// List the newest checkpoints instead
+    #[arg(short, long)]
+    list: bool,
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// Its id, or a whole one's label
+    checkpoint: String,
+    /// Only these paths in the sandbox, even if they have changed again
+    paths: Vec<String>,
+    #[arg(short, long, default_value_t)]
+    project: ProjectName,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Fork {
+    project: ProjectName,
+    new_name: ProjectName,
+}
+
+impl Checkpoint {
+    pub async fn run(self, operator: &Operator) -> Result<()> {
+        if self.list {
+            return list(&Project::open(operator.data(), &self.project)?, self.json);
+        }
+        let id = operator.enter(&self.project).await?.checkpoint(self.label).await?.id();
+        if self.json {
+            console::say_json(&json!({ "checkpoint_id": id }))
+        } else {
+            say(id)
+        }
+        Ok(())
+    }
+}
+
+fn list(project: &Project, as_json: bool) -> Result<()> {
+    let database = project.open_database()?;
+    let all = database
+        .checkpoints(0, LISTED)?
+        .into_iter()
+        .map(|checkpoint| Changes::of(project, &database, checkpoint));
+    let all = all.collect::<Result<Vec<_>>>()?;
+    let fields = |changes: &Changes| {
+        let checkpoint = &changes.checkpoint;
+        let mut fields = json!({ "timestamp": checkpoint.timestamp, "label": checkpoint.label, "whole": checkpoint.position.is_some() });
+        changes.add_to(&mut fields);
+        fields
+    };
+    let row = |Changes { checkpoint, files, .. }: &Changes| {
+        let count: u64 = files.iter().map(|group| group.count).sum();
+        let extent = if checkpoint.position.is_some() { "whole".to_owned() } else { count.to_string() };
+        vec![checkpoint.id(), checkpoint.timestamp.clone(), extent, checkpoint.label.clone()]
+    };
+    let heading = ["ID", "TIME", "FILES", "WHAT"].map(str::to_owned).to_vec();
+    if as_json {
+        console::say_json(&all.iter().map(fields).collect());
+    } else {
+        console::table(&std::iter::once(heading).chain(all.iter().map(row)).collect::<Vec<_>>());
+    }
+    Ok(())
+}
+
+impl Restore {
+    pub async fn run(self, operator: &Operator) -> Result<()> {
+        let checkpoint =
+            Project::open(operator.data(), &self.project)?.open_database()?.checkpoint(&self.checkpoint)?;
+        let (id, label) = (checkpoint.id(), &checkpoint.label);
+        let question = match (checkpoint.position, &self.paths[..]) {
+            (Some(_), []) => format!(
+                "Put the workspace, disk and home folder of {} back to {id} ({label}), and end its tasks?",
+                self.project
+            ),
+            (_, []) => format!("Undo {id} ({label})?"),
+            (_, paths) => format!("Put {} back to {id} ({label})?", paths.join(", ")),
+        };
+        confirm(question, self.yes)?;
+        let done = operator.enter(&self.project).await?.restore_checkpoint(&id, &self.paths).await?;
+        say(format_args!(
+            "Paths restored: {}{}.",
+            done.restored,
+            if done.whole { ", and the disk and home folder" } else { "" }
+        ));
+        done.ended_tasks.iter().for_each(|(task, command)| say(format_args!("Ended task {task}: {command}")));
+        done.undo
+            .iter()
+            .for_each(|undo| say(format_args!("To take this back: dsh restore {undo} -p {}", self.project)));
+        let exceptions: Vec<String> =
+            done.exceptions.iter().map(|group @ Group { word, .. }| format!("\n  {group}: {word}")).collect();
+        if exceptions.is_empty() {
+            Ok(())
+        } else {
+            Err(Fault::conflict(format!("Not restored:{}", exceptions.concat())))
+        }
+    }
+}
+
+impl Fork {
+    pub async fn run(self, operator: &Operator) -> Result<()> {
+        Project::open(operator.data(), &self.project)?;
+        operator.enter(&self.project).await?.fork_project(self.new_name.as_str()).await?;
+        say(format_args!("Forked {} as {}.", self.project, self.new_name));
+        Ok(())
+    }
+}

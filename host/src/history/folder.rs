@@ -1,0 +1,128 @@
+//! A workspace that is a host folder. The agent can put anything there, so `cap-std` keeps every path inside.
+
+use std::ffi::OsStr;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions};
+use dsh_protocol::files::Kind;
+use rustix::fs::OFlags;
+
+use super::watcher::Watcher;
+use super::workspace::{Dirty, Edit, PIECE, Seen, Workspace};
+
+/// A file system's clock moves in steps, so a file this fresh could change again and keep its times.
+const CLOCK_STEP_MS: i64 = 30;
+
+pub struct HostFolder {
+    root: Dir,
+    /// Without one, every save looks everywhere.
+    watcher: Option<Watcher>,
+}
+
+impl HostFolder {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { root: Dir::open_ambient_dir(path, cap_std::ambient_authority())?, watcher: None })
+    }
+
+    pub fn watch(path: &Path) -> io::Result<Self> {
+        Ok(Self { watcher: Watcher::new().inspect_err(unwatched).ok(), ..Self::open(path)? })
+    }
+
+    /// Whatever the path has become meanwhile, this does not wait on a pipe.
+    fn file(&self, path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+        self.root.open_with(path, options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32))
+    }
+}
+
+impl Workspace for HostFolder {
+    fn take_news(&mut self, dirty: &mut Dirty) {
+        match &mut self.watcher {
+            Some(watcher) => watcher.take_news(dirty),
+            None => dirty.everything(),
+        }
+    }
+
+    fn is_watched(&self) -> bool {
+        self.watcher.is_some()
+    }
+
+    fn look(&self, path: &Path) -> io::Result<Option<Seen>> {
+        seen(self.root.symlink_metadata(Path::new(".").join(path)))
+    }
+
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<(PathBuf, Seen)>> {
+        let (opened, mut entries) = (self.root.open_dir(Path::new(".").join(folder))?, Vec::new());
+        // Opening a folder needs no right to read it, and watching does.
+        let listing = opened.entries()?;
+        self.watcher.take_if(|watcher| watcher.add(&opened, folder).inspect_err(unwatched).is_err());
+        for entry in listing {
+            let entry = entry?;
+            entries.extend(seen(entry.metadata())?.map(|seen| (folder.join(entry.file_name()), seen)));
+        }
+        Ok(entries)
+    }
+
+    fn read(&self, path: &Path, seen: &Seen, offset: u64) -> io::Result<Vec<u8>> {
+        if seen.kind == Kind::Symlink {
+            return Ok(self.root.read_link_contents(path)?.into_os_string().into_vec());
+        }
+        let mut file = self.file(path, OpenOptions::new().read(true))?;
+        let mut piece = Vec::with_capacity(seen.size.saturating_sub(offset).min(PIECE) as usize);
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(PIECE).read_to_end(&mut piece).map(|_| piece)
+    }
+
+    fn edit(&self, path: &Path, edit: Edit<'_>) -> io::Result<()> {
+        let mut options = OpenOptions::new();
+        match edit {
+            Edit::Write(data) => {
+                self.file(path, options.write(true).create(true).truncate(true).mode(0o600))?.write_all(data)
+            }
+            Edit::Append(data) => self.file(path, options.append(true))?.write_all(data),
+            Edit::MakeFolder => self.root.create_dir(path),
+            Edit::Link(target) => self.root.symlink_contents(OsStr::from_bytes(target), path),
+            Edit::Remove if self.root.symlink_metadata(path)?.is_dir() => self.root.remove_dir(path),
+            Edit::Remove => self.root.remove_file(path),
+            Edit::SetMode(mode) => {
+                self.root.set_permissions(path, Permissions::from_std(std::fs::Permissions::from_mode(mode)))
+            }
+            Edit::SetTime(time) => self.file(path, options.read(true))?.into_std().set_modified(time),
+        }
+    }
+}
+
+fn seen(metadata: io::Result<Metadata>) -> io::Result<Option<Seen>> {
+    let metadata = match metadata {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        metadata => metadata?,
+    };
+    let kind = match metadata.file_type() {
+        each if each.is_file() => Kind::File,
+        each if each.is_dir() => Kind::Folder,
+        each if each.is_symlink() => Kind::Symlink,
+        _ => Kind::Other,
+    };
+    let (size, seconds, nanoseconds) = (metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+    let is_settled = crate::now_ms() as i64 - (seconds * 1000 + nanoseconds / 1_000_000) > CLOCK_STEP_MS;
+    Ok(Some(Seen {
+        kind,
+        mode: metadata.mode() & 0o7777,
+        size,
+        modified: metadata.modified()?.into_std(),
+        stamp: if is_settled {
+            format!("{:x}-{size:x}-{seconds:x}.{nanoseconds:x}", metadata.ino())
+        } else {
+            String::new()
+        },
+        linked: kind == Kind::File && metadata.nlink() > 1,
+    }))
+}
+
+fn unwatched(error: &io::Error) {
+    tracing::warn!("cannot watch the workspace, so each call scans it: {error}");
+}

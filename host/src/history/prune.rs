@@ -1,0 +1,53 @@
+//! Holding a project's checkpoints to their size and their count.
+
+use super::History;
+use crate::Result;
+use crate::database::Checkpoint;
+
+/// Counting the checkpoints is left until this many saves have gone by.
+const SAVES_BETWEEN_COUNTS: usize = 50;
+
+/// Each may be an image, and the undoing of a restore needs two.
+const MAX_WHOLE: usize = 20;
+const MIN_WHOLE: usize = 2;
+
+impl History {
+    /// Whether [`Self::prune`] could do something. If the present files alone fill the storage it
+    /// cannot, and is not tried again until more is saved.
+    pub fn is_crowded(&self) -> bool {
+        let ((pruned_to, saves), most) = (self.since_pruning, self.policy.max_size.0);
+        let is_full = |size: u64| size > most / 10 * 8 && size.abs_diff(pruned_to) > most / 50;
+        saves >= SAVES_BETWEEN_COUNTS.min(self.policy.max_count.get())
+            || (saves > 0 && self.contents.size().is_ok_and(is_full))
+    }
+
+    /// Drops the oldest checkpoints, those of single calls first. Their disks are the caller's to remove.
+    pub fn prune(&mut self) -> Result<()> {
+        let (most, all) = (self.policy.max_size.0, self.database.checkpoints(0, u32::MAX)?);
+        let (mut whole, mut single): (Vec<&Checkpoint>, Vec<_>) =
+            all.iter().partition(|each| each.position.is_some());
+        let mut doomed = Vec::new();
+        let disks =
+            |whole: &[&Checkpoint]| whole.iter().map(|each| each.disk_bytes.unsigned_abs()).sum::<u64>();
+        while whole.len() > MAX_WHOLE || (whole.len() > MIN_WHOLE && disks(&whole) > most) {
+            doomed.extend(whole.pop());
+        }
+        let count = self.policy.max_count.get();
+        if single.len() > count {
+            doomed.extend(single.split_off(count - count / 10));
+        }
+        let target = if self.contents.size()? > most / 10 * 8 { most / 10 * 6 } else { u64::MAX };
+        while !doomed.is_empty() || self.contents.size()? > target {
+            self.database.drop_checkpoints(&doomed)?;
+            self.contents.keep_only(&self.database.needed_content()?)?;
+            doomed = match (single.len(), whole.len()) {
+                _ if self.contents.size()? <= target => break,
+                (length @ 2.., _) => single.split_off(length / 2),
+                (_, length) if length > MIN_WHOLE => whole.split_off(length - 1),
+                _ => break,
+            };
+        }
+        self.since_pruning = (self.contents.size()?, 0);
+        Ok(())
+    }
+}

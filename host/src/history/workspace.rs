@@ -1,0 +1,115 @@
+//! What history needs of a workspace, wherever it is kept. Paths are relative to it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use dsh_protocol::files::Kind;
+
+use crate::Result;
+use crate::stored::About;
+
+/// Content is read, saved and written in pieces of this size, so a log that grows shares most of them.
+pub const PIECE: u64 = 1 << 20;
+
+/// With more places than this to look, looking everywhere is as quick.
+const MAX_DIRTY: usize = 50_000;
+
+#[derive(Clone)]
+pub struct Seen {
+    pub kind: Kind,
+    pub mode: u32,
+    pub size: u64,
+    pub modified: SystemTime,
+    /// Changes whenever the file does. It is empty if it is too fresh for that to be sure.
+    pub stamp: String,
+    /// Whether it has other names, which no watcher speaks of.
+    pub linked: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Edit<'a> {
+    /// Makes the file if need be.
+    Write(&'a [u8]),
+    Append(&'a [u8]),
+    MakeFolder,
+    Link(&'a [u8]),
+    /// A folder must be empty.
+    Remove,
+    SetMode(u32),
+    SetTime(SystemTime),
+}
+
+/// No method follows a symlink at the end of its path.
+pub trait Workspace: Send {
+    /// Adds the places that may have changed, with all that has happened up to now. It does not block.
+    fn take_news(&mut self, dirty: &mut Dirty);
+
+    /// Whether it has news only when something has happened.
+    fn is_watched(&self) -> bool {
+        true
+    }
+
+    fn look(&self, path: &Path) -> io::Result<Option<Seen>>;
+
+    /// The folder is watched from before it is listed.
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<(PathBuf, Seen)>>;
+
+    /// One piece of a file, or a symlink's target.
+    fn read(&self, path: &Path, seen: &Seen, offset: u64) -> io::Result<Vec<u8>>;
+
+    fn edit(&self, path: &Path, edit: Edit<'_>) -> io::Result<()>;
+}
+
+/// Places to look at, each with whether to look at all below it too.
+#[derive(Default)]
+pub struct Dirty(pub BTreeMap<PathBuf, bool>);
+
+impl Dirty {
+    pub fn add(&mut self, path: PathBuf, deep: bool) {
+        if self.0.len() < MAX_DIRTY { *self.0.entry(path).or_default() |= deep } else { self.everything() }
+    }
+
+    pub fn everything(&mut self) {
+        self.0.insert(PathBuf::new(), true);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Keeps modes and times, so that nothing is built again. Pipes, sockets and devices are left out.
+pub fn copy(from: &mut dyn Workspace, to: &dyn Workspace) -> Result<()> {
+    let (mut waiting, mut folders) = (vec![PathBuf::new()], Vec::new());
+    while let Some(folder) = waiting.pop() {
+        for (path, seen) in from.list(&folder).about(&folder)? {
+            let copy_file = || {
+                to.edit(&path, Edit::Write(&from.read(&path, &seen, 0)?))?;
+                for offset in (PIECE..seen.size).step_by(PIECE as usize) {
+                    to.edit(&path, Edit::Append(&from.read(&path, &seen, offset)?))?;
+                }
+                to.edit(&path, Edit::SetTime(seen.modified))
+                    .and_then(|()| to.edit(&path, Edit::SetMode(seen.mode)))
+            };
+            let copied = match seen.kind {
+                Kind::File => copy_file(),
+                Kind::Symlink => {
+                    from.read(&path, &seen, 0).and_then(|target| to.edit(&path, Edit::Link(&target)))
+                }
+                Kind::Folder => {
+                    waiting.push(path.clone());
+                    folders.push((path.clone(), seen.mode));
+                    to.edit(&path, Edit::MakeFolder)
+                }
+                Kind::Other => Ok(()),
+            };
+            // A running task may delete a file meanwhile.
+            copied
+                .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+                .about(&path)?;
+        }
+    }
+    folders.into_iter().rev().try_for_each(|(path, mode)| to.edit(&path, Edit::SetMode(mode)).about(path))
+}

@@ -1,0 +1,214 @@
+//! Whole checkpoints, restores and forks: the workspace's history together with the sandbox's disk.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use dsh_protocol::process::Running;
+use dsh_protocol::sandbox::EndTasks;
+
+use super::link::Helper;
+use super::process::Process;
+use super::witness::Turn;
+use crate::backend::{Backend, docker};
+use crate::data::make_private;
+use crate::database::{Author, Cause, Checkpoint};
+use crate::history::{self, Restoration};
+use crate::project::{Blueprint, Draft, Project};
+use crate::stored::About;
+use crate::{Fault, Result, blocking, text};
+
+/// A virtual sandbox's disk.
+const DATABASE: &str = "files.db";
+
+impl Process {
+    pub(super) async fn checkpoint(&self, helper: &Helper, label: String) -> Result<Checkpoint> {
+        let turn = self.witness.turn(helper).await.save_thoroughly(helper).await;
+        let (turn, made) = self.add_checkpoint(turn, helper, &label, None).await?;
+        turn.work(|history| history.prune()).await.1.map(|()| made)
+    }
+
+    async fn add_checkpoint(
+        &self,
+        mut turn: Turn,
+        helper: &Helper,
+        label: &str,
+        key: Option<&str>,
+    ) -> Result<(Turn, Checkpoint)> {
+        let project = turn.history()?.project.clone();
+        let disks = history::disks_folder(&project);
+        make_private(&disks)?;
+        let staged = tempfile::tempdir_in(&disks).about(&disks)?;
+        let bytes = match helper.embedded.clone() {
+            Some(sandbox) => {
+                let (path, spared) = (staged.path().join(DATABASE), mounts(&project, true));
+                blocking(move || {
+                    sandbox.export(&path, &spared).and_then(|()| Ok(path.metadata()?.len())).about(&path)
+                })
+                .await?
+            }
+            None => docker::Sandbox::open(&project).await?.save_disk(staged.path(), &project).await?,
+        };
+        let name_disk = |number| {
+            let folder = history::disk_folder(&project, number);
+            let _ = fs::remove_dir_all(&folder);
+            fs::rename(staged.path(), &folder).about(folder)
+        };
+        Ok((turn, self.database.add_whole_checkpoint(label, key, bytes, name_disk)?))
+    }
+
+    pub(super) async fn restore(
+        &self,
+        helper: &Helper,
+        author: Author,
+        name: String,
+        paths: Vec<String>,
+    ) -> Result<Restoration> {
+        let checkpoint = self.database.checkpoint(&name)?;
+        let cause = Cause::of(author, &format!("restore of {}", checkpoint.id()));
+        if checkpoint.position.is_some() && paths.is_empty() {
+            return self.restore_whole(helper, checkpoint, cause).await;
+        }
+        let turn = self.witness.turn(helper).await.save_thoroughly(helper).await;
+        self.restore_files(turn, helper, checkpoint, paths, cause).await.map(|(_, restoration)| restoration)
+    }
+
+    async fn restore_files(
+        &self,
+        turn: Turn,
+        helper: &Helper,
+        checkpoint: Checkpoint,
+        paths: Vec<String>,
+        cause: Cause,
+    ) -> Result<(Turn, Restoration)> {
+        let (turn, restored) = turn
+            .work(move |history| {
+                // Saving may have pruned it.
+                let plan = history.plan(&history.database.checkpoint(&checkpoint.id())?, &paths)?;
+                Ok((plan.paths(), history.carry_out(plan)))
+            })
+            .await;
+        let ((touched, mut restoration), key) = (restored?, cause.key.clone());
+        let turn = turn.save_as(helper, cause, move |path| touched.contains(path)).await;
+        restoration.undo = self.database.checkpoint_with_key(&key)?.map(|undo| undo.id());
+        Ok((turn, restoration))
+    }
+
+    async fn restore_whole(
+        &self,
+        helper: &Helper,
+        checkpoint: Checkpoint,
+        cause: Cause,
+    ) -> Result<Restoration> {
+        let project = Project::open(&self.project.data, &self.project.name)?;
+        let disk = history::disk_folder(&project, checkpoint.number);
+        let container = match helper.embedded {
+            Some(_) => None,
+            None => Some(docker::Sandbox::open(&project).await?),
+        };
+        if let Some(container) = &container {
+            container.check_disk(&disk).await?;
+        }
+        let ended = helper
+            .call(Running {})
+            .await?
+            .into_iter()
+            .map(|task| (task.id, text::glimpse(&task.command)))
+            .collect();
+        helper.call(EndTasks { reason: format!("The project was restored to {}.", checkpoint.id()) }).await?;
+        self.settle_tasks(helper).await?;
+
+        let turn = self.witness.turn(helper).await.save_thoroughly(helper).await;
+        let (turn, _) = self
+            .add_checkpoint(turn, helper, &format!("before the {}", cause.label), Some(&cause.key))
+            .await?;
+        let (turn, restoration) = self.restore_files(turn, helper, checkpoint, Vec::new(), cause).await?;
+        let undo = restoration.undo.clone().unwrap_or_default();
+        let half_done = |fault: Fault| Fault {
+            message: format!(
+                "The workspace was restored, but not the disk: {fault} To go back: checkpoint_id={undo}"
+            ),
+            ..fault
+        };
+        if let Some(sandbox) = helper.embedded.clone() {
+            let (path, spared) = (disk.join(DATABASE), mounts(&project, true));
+            blocking(move || sandbox.import(&path, &spared).about(&path)).await.map_err(half_done)?;
+        }
+        if let Some(container) = container {
+            let life_cycle = self.link.life_cycle.lock().await;
+            container.stage_disk(&disk).map_err(half_done)?;
+            helper.hang_up();
+            container.start().await.map_err(half_done)?;
+            drop(life_cycle);
+            self.link.helper(true).await.map_err(half_done)?;
+        }
+        turn.work(|history| history.prune()).await.1?;
+        Ok(Restoration { whole: true, ended_tasks: ended, ..restoration })
+    }
+
+    pub(super) async fn fork(&self, helper: &Helper, name: &str) -> Result<()> {
+        let project = Project::open(&self.project.data, &self.project.name)?;
+        let draft = Project::draft(&project.data, &name.parse()?, &Blueprint::like(&project)?)?;
+        let files = draft.project.files_folder().unwrap_or_default();
+        if fs::read_dir(&files).is_ok_and(|mut entries| entries.next().is_some()) {
+            return Err(Fault::conflict(format!(
+                "The files of an earlier project `{name}` are still kept. Choose another name."
+            )));
+        }
+        let forked = match self.fill(helper, &project, &draft, files.clone()).await {
+            Ok(()) => draft.publish().map(drop),
+            failed => failed,
+        };
+        forked.inspect_err(|_| drop(fs::remove_dir_all(&files)))
+    }
+
+    async fn fill(&self, helper: &Helper, project: &Project, draft: &Draft, files: PathBuf) -> Result<()> {
+        let turn = self.witness.turn(helper).await;
+        let tools = project.tools_folder();
+        if let Some(name) = tools.file_name().filter(|_| tools.exists()) {
+            copy_folder(&tools, &draft.folder.path().join(name)).about(&tools)?;
+        }
+        if let Some(sandbox) = helper.embedded.clone() {
+            make_private(&files)?;
+            let spared = mounts(project, false);
+            return blocking(move || sandbox.export(&files.join(DATABASE), &spared).about(&files)).await;
+        }
+        let (_turn, copied) = turn.work(move |history| history.copy_to(&files)).await;
+        let disk = draft.folder.path().join(docker::STAGED);
+        copied.and_then(|()| make_private(&disk))?;
+        docker::Sandbox::open(project).await?.save_disk(&disk, &draft.project).await.map(drop)
+    }
+
+    /// Those whose checkpoints were pruned.
+    pub(super) async fn remove_dropped_disks(&self) -> Result<()> {
+        for folder in fs::read_dir(history::disks_folder(&self.project)).into_iter().flatten().flatten() {
+            let Ok(number) = folder.file_name().to_string_lossy().parse::<i64>() else { continue };
+            if self
+                .database
+                .checkpoint(&format!("c{number}"))
+                .is_err_and(|fault| fault.kind == crate::FaultKind::NotFound)
+            {
+                if self.project.storage().is_none() {
+                    docker::Sandbox::open(&self.project).await?.forget_disk(&folder.path()).await?;
+                }
+                fs::remove_dir_all(folder.path()).about(folder.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The places in a virtual sandbox that are not part of its disk.
+fn mounts(project: &Project, with_workspace: bool) -> Vec<String> {
+    let mounts = project.settings.mounts.iter().map(|mount| mount.container.trim_end_matches('/').to_owned());
+    mounts.chain(with_workspace.then(|| project.workspace_path().to_owned())).collect()
+}
+
+/// One of dsh's own, which has no symlinks.
+fn copy_folder(from: &Path, to: &Path) -> std::io::Result<()> {
+    fs::create_dir(to)?;
+    for entry in fs::read_dir(from)? {
+        let (path, copy) = entry.map(|entry| (entry.path(), to.join(entry.file_name())))?;
+        if path.is_dir() { copy_folder(&path, &copy)? } else { _ = fs::copy(path, copy)? }
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! The `checkpoints` plugin: undo, checkpoints and forks.
+
+use dsh_sdk::checkpoints::{self, Checkpoint, Exception, Restoration};
+use dsh_sdk::{Error, Project, Reply, Result, Value, json};
+use serde::Deserialize;
+
+dsh_sdk::plugin!("../plugin.json", {
+    "checkpoint" => checkpoint,
+    "list_checkpoints" => list_checkpoints,
+    "restore_checkpoint" => restore_checkpoint,
+    "fork_project" => fork_project,
+});
+
+const PAGE: u32 = 20;
+
+#[derive(Deserialize)]
+struct Create {
+    label: Option<String>,
+}
+
+fn checkpoint(args: Create, project: &Project) -> Result<Reply> {
+    let made = checkpoints::create(project, args.label.as_deref().filter(|label| !label.trim().is_empty()))?;
+    Ok(Reply::new(
+        format!("Saved: checkpoint_id={}", made.id),
+        json!({ "checkpoint_id": made.id, "label": made.label }),
+    ))
+}
+
+#[derive(Deserialize)]
+struct List {
+    #[serde(default)]
+    skip: u32,
+}
+
+fn list_checkpoints(List { skip }: List, project: &Project) -> Result<Reply> {
+    let mut found = checkpoints::list(project, skip, PAGE + 1)?;
+    let next_skip = (found.len() > PAGE as usize).then_some(skip + PAGE);
+    found.truncate(PAGE as usize);
+    let mut lines: Vec<String> = found.iter().map(Checkpoint::to_text).collect();
+    lines.extend(next_skip.map(|skip| format!("[older ones: skip={skip}]")));
+    let text = if lines.is_empty() {
+        "No checkpoints. Any call that changes a file makes one.".to_owned()
+    } else {
+        lines.join("\n")
+    };
+    Ok(Reply::new(
+        text,
+        json!({ "checkpoints": found.iter().map(Checkpoint::to_json).collect::<Value>(), "next_skip": next_skip }),
+    ))
+}
+
+#[derive(Deserialize)]
+struct Restore {
+    checkpoint_id: String,
+    paths: Option<Vec<String>>,
+}
+
+fn restore_checkpoint(args: Restore, project: &Project) -> Result<Reply> {
+    if args.paths.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Error::invalid(
+            "paths is empty, so nothing was restored. Leave it out to restore everything.",
+        ));
+    }
+    let Restoration { restored, whole, exceptions, ended_tasks, undo } =
+        checkpoints::restore(project, &args.checkpoint_id, &args.paths.unwrap_or_default())?;
+    let paths = format!("{restored} path{}", if restored == 1 { "" } else { "s" });
+    let mut lines = vec![match (whole, restored, exceptions.is_empty()) {
+        (true, ..) => format!("Restored {paths} in the workspace, the sandbox's disk and its home folder."),
+        (false, 0, true) => "Nothing to restore: the files are as they were then.".to_owned(),
+        (false, 0, false) => "Nothing was restored.".to_owned(),
+        (false, ..) => format!("Restored {paths}."),
+    }];
+    lines.extend(exceptions.iter().map(|Exception { path, count, reason }| match count {
+        1 => format!("Not restored: {path}: {reason}"),
+        _ => format!("Not restored: {path} ({count} paths): {reason}"),
+    }));
+    lines.extend(ended_tasks.iter().map(|(id, command)| format!("Ended task {id}: {command}")));
+    // dsh itself names it beside any changed files.
+    lines.extend(
+        undo.iter().filter(|_| restored == 0).map(|id| format!("To take this back: checkpoint_id={id}")),
+    );
+
+    let exception = |Exception { path, count, reason }: &Exception| json!({ "path": path, "count": count, "reason": reason });
+    let fields = json!({
+        "restored": restored,
+        "whole": whole,
+        "not_restored": exceptions.iter().map(exception).collect::<Value>(),
+        "ended_tasks": ended_tasks.iter().map(|(id, command)| json!({ "task_id": id, "command": command })).collect::<Value>(),
+        "checkpoint_id": undo,
+    });
+    Ok(Reply::new(lines.join("\n"), fields).failed_if(!whole && restored == 0 && !exceptions.is_empty()))
+}
+
+#[derive(Deserialize)]
+struct Fork {
+    new_name: String,
+}
+
+fn fork_project(Fork { new_name }: Fork, project: &Project) -> Result<Reply> {
+    checkpoints::fork(project, &new_name)?;
+    Ok(Reply::new("Forked. Pass the new name as project_name to other tools.", json!({ "name": new_name })))
+}
