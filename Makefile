@@ -2,6 +2,7 @@
 export DSH_BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dsh-build
 export CARGO_TARGET_DIR ?= $(DSH_BUILD_CACHE)/target
 export DSH_TEST_PYTHON := $(DSH_BUILD_CACHE)/venv/bin/python
+export DSH_BENCH_PYTHON := $(DSH_BUILD_CACHE)/bench-venv/bin/python
 export DSH_TEST_WEED := $(DSH_BUILD_CACHE)/seaweedfs/bin/weed
 
 CARGO = DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && export DSH_WASM_RUSTC && cargo
@@ -47,7 +48,8 @@ lint: python
 
 bench: build
 	@scripts/images.sh "$(DSH)" default builder
+	@scripts/python-env.sh bench-venv tests/bench/requirements.txt
 	@$(CARGO) bench --locked --bench speed -- $(ARGS)
 
 python:
-	@scripts/python-env.sh
+	@scripts/python-env.sh venv tests/python/requirements.txt

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
-# Makes the Python environment that the tests and the Python linters run in.
+# Usage: python-env.sh NAME REQUIREMENTS
+# Makes a Python environment in the build cache.
 set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
-wanted=$(dirname "$0")/../tests/python/requirements.txt
-venv=$cache/venv
+venv=$cache/$1
+wanted=$2
 cmp -s "$wanted" "$venv/requirements.txt" && "$venv/bin/python" -c '' && exit
 
 say "Making a Python environment in $venv"

@@ -102,7 +102,7 @@ def run(args, dsh):
         let word = format!("$({language})'");
         for run in 1..=2 {
             assert_eq!(
-                client.ok(language, json!({ "word": word })).text.trim_end(),
+                client.ok(language, json!({ "word": word })).own_text().trim_end(),
                 format!("{word} 3 {word} {run} 7000 0 1 docker")
             );
         }
@@ -280,6 +280,6 @@ pub fn script_tools_reach_commands_files_and_their_store() {
     for (language, source) in [("javascript", javascript), ("shell", shell)] {
         client.ok("create_tool", tool(language, language, source));
         let word = format!("$({language})'\nx");
-        assert_eq!(client.ok(language, json!({ "word": word })).text.trim_end(), word);
+        assert_eq!(client.ok(language, json!({ "word": word })).own_text().trim_end(), word);
     }
 }

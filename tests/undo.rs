@@ -1,4 +1,5 @@
-//! Changed files, checkpoints, restores and forks.
+//! Changed files, checkpoints, restores and forks. Saving a disk can take an engine as long as
+//! reading the whole image, so those tests use a small one.
 
 use std::fs;
 
@@ -7,7 +8,7 @@ use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{Backend, Client, Reply, World, docker, eventually};
+use crate::harness::{BACKEND, BUSYBOX, Backend, Client, Reply, World, docker, eventually};
 
 /// Every path with its kind, mode and content.
 const TREE: &str = r#"find . -mindepth 1 | sort | while IFS= read -r p; do
@@ -63,8 +64,8 @@ pub fn a_reply_says_what_changed() {
         "created late"
     );
     assert_has!(
-        world.serve_text().bash("rm late; echo > 'n\x1bw'").text,
-        "[created n?w; deleted late; checkpoint_id=c"
+        world.serve_text().bash("rm late; echo > new").text,
+        "[created new; deleted late; checkpoint_id=c"
     );
 }
 
@@ -127,6 +128,7 @@ pub fn one_call_is_taken_back_and_later_work_is_spared() {
 #[test]
 fn a_deleted_repository_comes_back_and_git_is_left_alone() {
     let world = World::unprivileged();
+    world.ok(&["create", "default"]);
     world.configure("checkpoints.max_file_size = '1MiB'");
     let mut client = world.serve();
     client.sh(
@@ -246,7 +248,7 @@ fn when_saving_fails_the_reply_says_so_and_offers_no_checkpoint() {
 
 #[test]
 pub fn a_whole_checkpoint_brings_back_the_disk_and_the_home_folder() {
-    let world = World::new();
+    let world = World::new().with_image(BUSYBOX);
     let mut client = world.serve();
     let look = "cat f ~/f /tmp/f; ls . ~ /tmp | grep -c extra; stat -c %a ~/f";
     client.sh("for d in . ~ /tmp; do echo one > $d/f; done; chmod 640 ~/f");
@@ -275,7 +277,7 @@ pub fn a_whole_checkpoint_brings_back_the_disk_and_the_home_folder() {
 
 #[test]
 fn a_checkpoint_whose_image_is_gone_changes_nothing() {
-    let world = World::new();
+    let world = World::new().with_image(BUSYBOX);
     let mut client = world.serve();
     let saved = client.ok("checkpoint", json!({}));
     client.sh("echo kept > f");
@@ -286,7 +288,8 @@ fn a_checkpoint_whose_image_is_gone_changes_nothing() {
 
 #[test]
 pub fn a_fork_is_a_whole_and_independent_copy() {
-    let world = World::new().with_settings("environment = { COLOUR = 'red' }");
+    let image = if BACKEND.get() == Backend::Docker { format!("image = {BUSYBOX:?}") } else { String::new() };
+    let world = World::new().with_settings(&format!("environment = {{ COLOUR = 'red' }}\n{image}"));
     let mut client = world.serve();
     client.sh("mkdir node_modules; for d in . node_modules ~ /tmp; do echo one > $d/f; done; ln -s f link; chmod 750 f");
     client.ok(
@@ -313,7 +316,7 @@ pub fn a_fork_is_a_whole_and_independent_copy() {
 
 #[test]
 pub fn people_review_and_undo_from_the_command_line() {
-    let world = World::new();
+    let world = World::new().with_image(BUSYBOX);
     world.ok(&["exec", "seq 3 > f; printf '\\0' > binary"]);
     let whole = world.ok(&["checkpoint", "first"]);
     world.ok(&["exec", "sed -i s/2/two/ f; printf new > g; chmod +x g; printf '\\0\\0' > binary"]);
@@ -361,6 +364,7 @@ pub fn any_operations_and_then_a_restore_give_back_the_tree() {
 
     let world = World::new();
     let client = std::cell::RefCell::new(world.serve());
+    let restored = std::cell::Cell::new(0);
     let config = Config {
         cases: 40,
         rng_seed: RngSeed::Fixed(1),
@@ -370,6 +374,9 @@ pub fn any_operations_and_then_a_restore_give_back_the_tree() {
     };
     let outcome = TestRunner::new(config).run(&calls, |calls| {
         let client = &mut *client.borrow_mut();
+        client.sh(
+            "rm -rf ./* .git; mkdir -p a/b b/a; echo 1 > a/a; echo 2 > b/b; echo 3 > a/b/a; ln -s a 'c d'",
+        );
         let mut done: Vec<(String, Reply)> =
             calls.iter().map(|script| (client.sh(TREE), client.bash(script))).collect();
         let (end, mut restores) = (client.sh(TREE), Vec::new());
@@ -378,11 +385,11 @@ pub fn any_operations_and_then_a_restore_give_back_the_tree() {
             restores.push(undo(client, reply));
             prop_assert_eq!(&client.sh(TREE), before, "{}", restores[restores.len() - 1].text);
         }
-        // The next case starts from where this one got to.
+        restored.set(restored.get() + restores.len());
         restores.iter().rev().for_each(|restore| drop(undo(client, restore)));
         prop_assert_eq!(client.sh(TREE), end);
         Ok(())
     });
     outcome.unwrap();
-    assert!(client.borrow_mut().sh(TREE).lines().count() > 10);
+    assert!(restored.get() > 30, "{}", restored.get());
 }

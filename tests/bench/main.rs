@@ -5,6 +5,9 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod embedded;
+mod history;
+
 use std::fs;
 use std::time::Instant;
 
@@ -31,13 +34,29 @@ impl Samples {
         Self(samples)
     }
 
+    /// Of several kinds of work that take turns, so that a slow spell of the machine falls on all alike.
+    fn in_turns<const N: usize>(rounds: usize, mut work: impl FnMut(usize, usize)) -> [Self; N] {
+        const TURNS: usize = 10;
+        let mut all = [(); N].map(|()| Vec::new());
+        for turn in 0..TURNS {
+            for (kind, samples) in all.iter_mut().enumerate() {
+                let each = rounds / TURNS;
+                samples.extend(Self::of(each, |round| work(kind, turn * (each + 1) + round)).0);
+            }
+        }
+        all.map(|mut samples| {
+            samples.sort_by(f64::total_cmp);
+            Self(samples)
+        })
+    }
+
     fn median(&self) -> f64 {
         self.0[self.0.len() / 2]
     }
 
     fn print(&self, work: &str, comparison: &str) {
         let p99 = self.0[(self.0.len() * 99).div_ceil(100) - 1];
-        println!("| {work:<46} | {:>5} | {:>9.2} | {p99:>9.2} | {comparison} |", self.0.len(), self.median());
+        println!("| {work:<56} | {:>5} | {:>9.2} | {p99:>9.2} | {comparison} |", self.0.len(), self.median());
     }
 
     /// `most` is the target, as a multiple of the baseline.
@@ -62,7 +81,7 @@ fn main() {
     client.sh("true");
 
     println!(
-        "| {:<46} | {:>5} | {:>9} | {:>9} | Median, relative |\n|---|--:|--:|--:|---|",
+        "| {:<56} | {:>5} | {:>9} | {:>9} | Median, relative |\n|---|--:|--:|--:|---|",
         "Work", "Runs", "Median ms", "p99 ms"
     );
     let exec = engine_exec(&world.container("default"));
@@ -72,6 +91,12 @@ fn main() {
     }
     if wants("search") {
         search(&world, &mut client);
+    }
+    if wants("virtual") {
+        embedded::run();
+    }
+    if wants("history") {
+        history::run();
     }
     if wants("tools") {
         tools(&world, &mut client, &exec);

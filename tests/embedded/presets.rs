@@ -63,10 +63,11 @@ fn a_chuk_sandbox_s_limits_bind_the_shell_and_the_tools_alike() {
     assert_has!(made.stderr, "without `mcp_servers`");
     let mut client = world.serve_text();
     assert_eq!(
-        client.sh("echo $GREETING; pwd; ls /home; ls keys; ln -s keys/private way; cat README"),
+        client.sh("echo $GREETING; pwd; ls /home; ls keys; cat README"),
         "hello there\n/home/me\nme\nwelcome"
     );
 
+    client.sh("ln -s keys/private way");
     let refused = |client: &mut crate::harness::Client, path: &str, size: usize, limit: &str| {
         let content = "x".repeat(size);
         assert_has!(client.fails("write_file", json!({ "path": path, "content": content })), limit);

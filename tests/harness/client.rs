@@ -170,7 +170,7 @@ impl Client {
     #[track_caller]
     pub fn sh(&mut self, command: &str) -> String {
         let reply = self.ok("bash", json!({ "command": command }));
-        reply["stdout"].as_str().unwrap_or(&reply.text).to_owned()
+        reply["stdout"].as_str().unwrap_or(reply.own_text()).to_owned()
     }
 
     /// Returns the task's id. Needs JSON replies.
@@ -200,6 +200,12 @@ impl Drop for Client {
 }
 
 impl Reply {
+    /// A text reply, without a last line that tells of changed files.
+    pub fn own_text(&self) -> &str {
+        let last_line = self.text.rfind('\n').map_or(0, |end| end + 1);
+        if self.text[last_line..].contains("; checkpoint_id=") { &self.text[..last_line] } else { &self.text }
+    }
+
     /// A string field of a JSON reply.
     #[track_caller]
     pub fn get(&self, field: &str) -> &str {

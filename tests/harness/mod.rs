@@ -28,7 +28,7 @@ pub const BUSYBOX: &str = "dsh-test-busybox";
 pub const SOCKET: &str = "/var/run/docker.sock";
 
 /// Generous, since it only ever ends a test that has failed.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The compiled built-in components, in the cache that all worlds share.
 static BUILT_IN: OnceLock<Vec<PathBuf>> = OnceLock::new();

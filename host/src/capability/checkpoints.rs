@@ -11,6 +11,8 @@ use crate::{Fault, Result, database, lock, text};
 const MAX_LISTED: u32 = 100;
 const MAX_PATHS: usize = 1000;
 
+const SAVING: &str = "saving the sandbox's disk";
+
 impl Host for Scope {
     async fn create(&mut self, _: Handle, label: Option<String>) -> Outcome<Checkpoint> {
         let checkpoint = self.checkpoint(label).await?;
@@ -44,6 +46,7 @@ impl Host for Scope {
 impl Scope {
     pub async fn checkpoint(&self, label: Option<String>) -> Result<database::Checkpoint> {
         let label = label.as_deref().map(text::glimpse).unwrap_or_default();
+        lock(&self.call.status).activity = Some(SAVING.to_owned());
         let create = async { self.keeper()?.checkpoint(label.clone()).await };
         self.effect(
             Checkpoints,
@@ -77,6 +80,7 @@ impl Scope {
     pub async fn fork_project(&self, name: &str) -> Result<()> {
         let fork = async {
             self.may_create_projects()?;
+            lock(&self.call.status).activity = Some(SAVING.to_owned());
             self.keeper()?.fork(name.to_owned()).await
         };
         self.effect(Checkpoints, entry("checkpoints.fork", name, json!({})), fork, done).await

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use bollard::models::ContainerConfig;
 use bollard::query_parameters::{
-    CommitContainerOptionsBuilder, DownloadFromContainerOptionsBuilder, InspectContainerOptionsBuilder,
-    ListImagesOptionsBuilder, RemoveImageOptionsBuilder, UploadToContainerOptionsBuilder,
+    CommitContainerOptionsBuilder, DownloadFromContainerOptionsBuilder, ListImagesOptionsBuilder,
+    RemoveImageOptionsBuilder, UploadToContainerOptionsBuilder,
 };
 use dsh_protocol::HOME_DIR;
 use futures_util::TryStreamExt;
@@ -67,10 +67,9 @@ impl Sandbox {
             .build();
         let config = ContainerConfig { labels: Some(Spec::of(owner).labels), ..ContainerConfig::default() };
         api.commit_container(options, config).await.doing("save the container's disk")?;
-        let sized =
-            api.inspect_container(name, Some(InspectContainerOptionsBuilder::new().size(true).build())).await;
+        let layers = api.image_history(&format!("{REPOSITORY}:{tag}")).await.unwrap_or_default();
         Ok(path.metadata().about(&path)?.len()
-            + sized.ok().and_then(|container| container.size_rw).unwrap_or(0).unsigned_abs())
+            + layers.first().map_or(0, |newest| newest.size.unsigned_abs()))
     }
 
     /// Fails unless the disk could be loaded.
