@@ -393,3 +393,58 @@ pub fn any_operations_and_then_a_restore_give_back_the_tree() {
     outcome.unwrap();
     assert!(restored.get() > 30, "{}", restored.get());
 }
+
+#[test]
+fn a_restore_destroys_nothing_that_is_written_meanwhile() {
+    let world = World::on(Backend::Folder);
+    let mut client = world.serve();
+    client.sh("echo v1 > zz");
+    let made = client.bash("mkdir many; for i in $(seq 1500); do echo > many/$i; done; echo v2 > zz");
+    let call = client.begin("restore_checkpoint", json!({ "checkpoint_id": made["checkpoint_id"] }));
+    // It deletes from the end, and then writes.
+    while world.workspace("many/999").exists() {}
+    fs::write(world.workspace("zz"), "precious").unwrap();
+    client.finish(call);
+    assert_eq!(client.sh("cat zz"), "precious");
+}
+
+#[test]
+fn odd_files_and_a_dead_keeper_do_not_spoil_the_history() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("echo 1 > a; mkdir .git; truncate -s 1T .git/sparse; for i in $(seq 22); do n=$(printf %0200d 0); mkdir $n; cd $n; done; touch deep");
+    assert_eq!(changed(&client.bash("ln a b; echo 2 >> b")), "modified a, created b");
+    world.kill_keeper("default");
+    fs::write(world.workspace("by-hand"), "").unwrap();
+    assert_eq!(changed(&client.bash("rm b")), "deleted b");
+}
+
+#[test]
+fn pruning_spares_history_that_takes_no_room_and_makes_room_for_a_file() {
+    let world = World::on(Backend::Sqlite);
+    world.configure("checkpoints.max_size = '10MiB'");
+    let mut client = world.serve();
+    for label in ["1", "two", "three"] {
+        client.sh(&format!("echo {label} > f"));
+        client.ok("checkpoint", json!({ "label": label }));
+    }
+    assert_has!(client.fails("checkpoint", json!({ "label": "c2" })), "taken for an id");
+    client.sh("head -c 8700K /dev/urandom > large");
+    client.ok("restore_checkpoint", json!({ "checkpoint_id": "1", "paths": ["f"] }));
+    assert_eq!(client.sh("cat f"), "1\n");
+
+    client.sh("rm large; head -c 4M /dev/urandom > new");
+    client.sh("echo > g");
+    let removed = client.bash("rm new");
+    assert_eq!((changed(&removed), &removed["changes_unsaved"]), ("deleted new".to_owned(), &Value::Null));
+}
+
+#[test]
+fn of_two_forks_to_one_name_one_wins_whole() {
+    let (world, fork) = (World::on(Backend::Sqlite), json!({ "new_name": "twin" }));
+    let mut client = world.serve();
+    client.sh("for i in $(seq 300); do echo > $i; done");
+    let calls = [(); 2].map(|()| client.begin("fork_project", fork.clone()));
+    assert_eq!(calls.into_iter().filter(|call| client.finish(*call).is_error).count(), 1);
+    assert_eq!(world.ok(&["exec", "-p", "twin", "ls | wc -l"]), "300\n");
+}

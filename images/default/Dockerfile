@@ -17,3 +17,6 @@ RUN echo 'ALL ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/dsh \
  && chmod 440 /etc/sudoers.d/dsh
 
 WORKDIR /workspace
+
+# Every program loads its locale as it starts, and from an archive that is one file in place of twelve.
+RUN localedef --add-to-archive /usr/lib/locale/C.utf8 || true

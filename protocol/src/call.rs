@@ -53,7 +53,7 @@ calls! {
         sandbox::Listeners -> Vec<std::net::SocketAddr>,
         sandbox::Connect -> (),
         sandbox::EndTasks -> (),
-        process::Start -> (),
+        process::Start -> Option<process::Progress>,
         process::Wait -> process::Progress,
         process::ReadOutput -> Vec<process::Chunk>,
         process::Kill -> process::Progress,
@@ -73,5 +73,12 @@ calls! {
         process::DestroySession -> (),
         files::Commit -> (),
         files::Unpack -> (),
+    }
+}
+
+impl Request {
+    /// Whether the stream goes on after the answer.
+    pub fn is_streaming(&self) -> bool {
+        matches!(self, Self::Watch(_) | Self::Connect(_) | Self::Run(_) | Self::Pack(_) | Self::Unpack(_))
     }
 }

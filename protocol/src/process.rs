@@ -26,6 +26,7 @@ pub struct WindowSize {
 }
 
 /// Starts a task. The caller picks the id, so a repeat finds the task there and runs nothing.
+/// The answer to a foreground task that ends at once has its end, which spares a [`Wait`].
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Start {
     pub id: String,

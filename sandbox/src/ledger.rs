@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -32,6 +32,9 @@ const ANNOUNCE_DELAY: Duration = Duration::from_millis(500);
 /// A quick command can end before its caller has asked to wait for it.
 const WAITER_DELAY: Duration = Duration::from_millis(100);
 
+/// How long the answer to a start waits for the end.
+const START_PATIENCE: Duration = Duration::from_millis(15);
+
 /// As from `timeout`, and as from a shell for SIGKILL.
 const EXIT_TIMED_OUT: i32 = 124;
 const EXIT_KILLED: i32 = 137;
@@ -47,6 +50,7 @@ pub struct Ledger<C, S> {
     stirred: Notify,
     endings: watch::Sender<()>,
     announcement_due: AtomicBool,
+    forgettings: AtomicUsize,
 }
 
 /// How a task ended. With neither an exit code nor a sentence, it is lost.
@@ -78,6 +82,7 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
             stirred: Notify::new(),
             endings: watch::Sender::default(),
             announcement_due: AtomicBool::new(false),
+            forgettings: AtomicUsize::new(0),
         })
     }
 
@@ -204,6 +209,12 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
         Ok(task.progress())
     }
 
+    /// What answers the start of a task.
+    pub async fn started(&self, task: &Task<C>) -> Option<Progress> {
+        let wire::Task { background: false, tty: false, .. } = task.info() else { return None };
+        tokio::time::timeout(START_PATIENCE, task.ended_or_beyond(None)).await.ok().map(|()| task.progress())
+    }
+
     async fn kill(&self, id: String) -> Result<Progress, Fault> {
         let task = self.find(&id)?;
         task.kill(Status::Cancelled, None).await;
@@ -291,7 +302,9 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
     /// Worth calling once for each task, off the path of its reply.
     pub fn forget_old(&self) {
         let mut all = lock(&self.all);
-        let mut bytes: u64 = all.iter().map(|task| task.stored_bytes()).sum();
+        // Adding up the logs takes longer than a quick command does.
+        let is_due = self.forgettings.fetch_add(1, Ordering::Relaxed).is_multiple_of(8);
+        let mut bytes: u64 = if is_due { all.iter().map(|task| task.stored_bytes()).sum() } else { 0 };
         while (all.len() > KEPT_TASKS || bytes > KEPT_BYTES)
             && let Some(oldest) = all.iter().position(|task| task.control().is_none())
             && let Some(task) = all.remove(oldest)

@@ -42,7 +42,7 @@ fn the_built_in_presets_lay_out_their_sandboxes() {
         assert_eq!(world.ok(&["exec", "-p", preset, "echo $PWD $(whoami); ls"]), expected);
     }
     assert_eq!(world.ok(&["exec", "-p", "readonly", "jq '.[1].score' examples/data.json"]), "95\n");
-    assert_has!(world.fails(&["exec", "-p", "readonly", "rm README.txt"]), "read_only");
+    assert_has!(world.fails(&["exec", "-p", "readonly", "rm -f README.txt"]), "read_only");
     let write = r#"{"project_name": "readonly", "path": "new", "content": ""}"#;
     assert_has!(world.fails(&["call", "write_file", write]), "read_only");
     assert_has!(world.fails(&["exec", "-p", "ai_sandbox", "touch .hidden"]), "denied_patterns");

@@ -56,6 +56,7 @@ fn large_results_are_whole() {
         ("a=($(seq 120000)); echo ${#a[@]}", "120000"),
         ("head -c 3M /dev/zero | wc -c; head -c 20000 /dev/urandom | wc -c", "3145728\n20000"),
         ("touch a b; yes | rm -i a b; diff <(seq 4000) <(seq 4001) | wc -l", "2"),
+        ("echo 'output exceeds byte limit' >&2; echo fine", "fine"),
         ("timeout 0.1 sleep 90; echo $?", "124"),
     ] {
         assert_eq!(client.sh(script).trim(), expected, "{script}");

@@ -122,3 +122,32 @@ gzip -k f; ls; echo piped | gzip | gzip -d
 f=$(mktemp); d=$(mktemp -d)
 echo hi > "$f"; cat "$f"; [ -d "$d" ] && echo directory
 rm "$f"; rmdir "$d"
+
+### an empty name is no directory
+mkdir d; echo kept > d/f; cd d
+rm -rf "$UNSET"; echo $?; rm -rf . ..; echo $?; find "" -type f -delete; echo $?; mv "" ../moved; echo $?
+test -d ""; echo $?; [ -e "$UNSET" ]; echo $?; chmod -R 0 ""; echo $?; cat f
+
+### an empty name in double brackets
+[[ -d "$UNSET" ]]
+
+### find does not follow symlinks
+mkdir real junk; echo a > real/f; ln -s ../real junk/link; ln -s nowhere junk/dangling
+find junk -type f -delete; find junk -type l | sort; cat real/f
+
+### replacing a symlink to a folder
+mkdir v1 v2; ln -s v1 current; ln -sfn v2 current; readlink current; ls v1
+
+### mv and cp spare what they are told to
+echo keep > k; echo new > n; mkdir d; touch -t 202001010000 n
+mv -n n k; echo n | cp -i n k; cp -u n k; echo n | rm -i k; cat k
+mv n nowhere/; echo $?; mv -t d n; ls d; echo y | rm -i k; ls
+
+### cp of folders
+mkdir -p a/b c; echo 1 > a/b/f; chmod 750 a/b/f; ln -s b/f a/link
+cp -r a/. c; cp -a a e; cp a x; echo $?; cp -r a a/b; echo $?; cp /dev/null a/b/f; cp <(echo 2) g
+cat c/b/f g; readlink e/link; stat -c %a e/b/f; wc -c < a/b/f
+
+### tee keeps bytes and goes on after an error
+printf 'a\377\000b' | tee t | wc -c; wc -c < t
+echo a | tee nowhere/x || echo handled; echo b | tee /dev/stderr /dev/null; echo after

@@ -128,7 +128,7 @@ impl Sandbox {
             Request::Watch(_) => self.watch(channel).await,
             Request::Listeners(call) => answer(channel, call, async |_| Ok(Vec::new())).await,
 
-            Request::Start(call) => answer(channel, call, async |call| tasks.start(call)).await,
+            Request::Start(call) => answer(channel, call, |call| tasks.start(call)).await,
             Request::Run(call) => tasks.run(call, channel).await,
             Request::Write(_) => refuse(&mut channel, crate::tasks::no_terminal()).await,
 

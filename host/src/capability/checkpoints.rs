@@ -47,7 +47,14 @@ impl Scope {
     pub async fn checkpoint(&self, label: Option<String>) -> Result<database::Checkpoint> {
         let label = label.as_deref().map(text::glimpse).unwrap_or_default();
         lock(&self.call.status).activity = Some(SAVING.to_owned());
-        let create = async { self.keeper()?.checkpoint(label.clone()).await };
+        let create = async {
+            if label.strip_prefix('c').is_some_and(|rest| rest.parse::<u64>().is_ok()) {
+                return Err(Fault::invalid(format!(
+                    "The label `{label}` would be taken for an id. Choose another."
+                )));
+            }
+            self.keeper()?.checkpoint(label.clone()).await
+        };
         self.effect(
             Checkpoints,
             entry("checkpoints.create", &label, json!({})),

@@ -30,7 +30,7 @@ impl Scope {
     /// Returns the task, and the stream for its `Input` messages.
     pub async fn attach(&self, start: Start) -> Result<(Attached, WriteHalf<Stream>)> {
         let start = self.start_task(start, |start| Run { start });
-        let (_, stream) = self.admitted(&Process, "process.start", 0, start).await?;
+        let (_, (), stream) = self.admitted(&Process, "process.start", 0, start).await?;
         let (from_task, to_task) = tokio::io::split(stream);
         Ok((Attached { scope: self.clone(), from_task }, to_task))
     }

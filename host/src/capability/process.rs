@@ -21,7 +21,8 @@ impl Host for Scope {
             let terminal = tty.then_some(AGENT_TERMINAL);
             let start =
                 wire::Start { script, session, timeout_ms, background, terminal, ..wire::Start::default() };
-            self.start_task(start, |start| start).await.map(|(id, _)| id)
+            let (id, ended, _) = self.start_task(start, |start| start).await?;
+            ended.map(|ended| self.witness(ended)).transpose().map(|_| id)
         };
         Ok(self.admitted(&Process, "process.start", size, start).await?)
     }
@@ -34,6 +35,10 @@ impl Host for Scope {
         beyond: Option<u64>,
     ) -> Outcome<Task> {
         let wait = async {
+            let at_hand = lock(&self.notes).ended.as_ref().map(|ended| ended.task.clone());
+            if let Some(task) = at_hand.filter(|task| task.id == id && !task.lingering) {
+                return Ok(task);
+            }
             self.witness(self.keeper()?.call(wire::Wait { id: id.clone(), timeout_ms, beyond }).await?)
         };
         self.query(Process, entry("process.wait", &id, json!({})), wait).await.map(Task::from)
@@ -112,7 +117,7 @@ impl Scope {
         &self,
         start: wire::Start,
         request: impl FnOnce(wire::Start) -> C,
-    ) -> Result<(String, crate::keeper::Stream)> {
+    ) -> Result<(String, C::Reply, crate::keeper::Stream)> {
         let id = stored::new_id()?;
         let start = wire::Start { id: id.clone(), launch: self.project()?.settings.launch(), ..start };
         let details = json!({
@@ -130,7 +135,7 @@ impl Scope {
             (status.activity, status.task) = (activity, Some(id.clone()));
         }
         match self.keeper()?.open(request(start)).await {
-            Ok((_, stream)) => Ok((id, stream)),
+            Ok((reply, stream)) => Ok((id, reply, stream)),
             // It may be running. If so, the keeper will write its outcome.
             Err(fault) if fault.kind == FaultKind::Interrupted => Err(fault),
             Err(fault) => {

@@ -142,7 +142,7 @@ impl Database {
     pub fn checkpoint(&self, name: &str) -> Result<Checkpoint> {
         let number = name.strip_prefix('c').unwrap_or(name).parse::<i64>().ok();
         let found = self.select(
-            "WHERE id = ?1 OR (position IS NOT NULL AND label = ?2) ORDER BY id = ?1 DESC, id DESC LIMIT 1",
+            "WHERE id = ?1 OR (position IS NOT NULL AND label = ?2) ORDER BY label = ?2 AND position IS NOT NULL DESC, id DESC LIMIT 1",
             (number, name),
         )?;
         found.into_iter().next().ok_or_else(|| {

@@ -100,19 +100,12 @@ impl Database {
         self.write(|connection| learn(connection, changes))
     }
 
-    /// For a workspace that is now another folder.
-    pub fn forget_workspace(&self) -> Result<()> {
-        self.write(|connection| {
-            connection.execute_batch("DELETE FROM files; DELETE FROM changes; DELETE FROM checkpoints")
-        })
-    }
-
-    /// The digests of all content that a restore could need.
-    pub fn needed_content(&self) -> Result<HashSet<String>> {
+    /// The digests of the present files' content, and perhaps of all that a restore could need.
+    pub fn needed_content(&self, with_history: bool) -> Result<HashSet<String>> {
         self.scan(|connection| {
-            let mut states = connection.prepare("SELECT state FROM files UNION ALL SELECT before FROM changes UNION ALL SELECT after FROM changes")?;
+            let mut states = connection.prepare("SELECT state FROM files UNION ALL SELECT before FROM changes WHERE ?1 UNION ALL SELECT after FROM changes WHERE ?1")?;
             let mut needed = HashSet::new();
-            for state in states.query_map([], |row| row.get(0))? {
+            for state in states.query_map([with_history], |row| row.get(0))? {
                 if let Some(State { content: Content::Saved(pieces), .. }) = state? {
                     needed.extend(pieces);
                 }

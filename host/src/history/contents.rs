@@ -94,6 +94,18 @@ impl Contents {
         Ok(u64::from(pages) * 4096)
     }
 
+    /// With what each takes beside its data.
+    pub(super) fn size_of(&self, digests: &HashSet<String>) -> Result<u64> {
+        self.with(|connection| {
+            let mut size = connection
+                .prepare("SELECT coalesce(sum(length(data) + 200), 0) FROM pieces WHERE digest = ?")?;
+            digests
+                .iter()
+                .map(|digest| size.query_row([digest], |row| row.get::<_, u32>(0)).map(u64::from))
+                .sum()
+        })
+    }
+
     pub(super) fn keep_only(&self, needed: &HashSet<String>) -> Result<()> {
         self.commit()?;
         self.with(|connection| {

@@ -29,8 +29,8 @@ pub use restore::Restoration;
 pub use summary::{Changes, Group};
 use workspace::{Dirty, Workspace};
 
-/// Marks: which workspace the history is of, once all of it has been seen; and whether a keeper was watching when it last left.
-const WORKSPACE_MARK: &str = "workspace";
+/// Marks: whether all of the workspace has been seen, and whether a keeper was watching when it last left.
+const BASELINE_MARK: &str = "baseline";
 const WATCHED_MARK: &str = "watched";
 
 pub struct History {
@@ -47,14 +47,12 @@ pub struct History {
 impl History {
     /// Takes a baseline if there is none. Also returns whether the last keeper died while it was watching.
     pub fn open(project: Project, embedded: Option<Arc<Sandbox>>) -> Result<(Self, bool)> {
-        let (workspace, identity): (Box<dyn Workspace>, _) = match (project.workspace(), embedded) {
+        let workspace: Box<dyn Workspace> = match (project.workspace(), embedded) {
             (Some(_), _) => {
                 let path = project.binds()?.swap_remove(0).source;
-                (Box::new(folder::HostFolder::watch(&path).about(&path)?), path.display().to_string())
+                Box::new(folder::HostFolder::watch(&path).about(&path)?)
             }
-            (None, Some(sandbox)) => {
-                (Box::new(embedded::Embedded::new(sandbox, project.workspace_path())), String::new())
-            }
+            (None, Some(sandbox)) => Box::new(embedded::Embedded::new(sandbox, project.workspace_path())),
             (None, None) => return Err(Fault::failed("The project has no workspace.")),
         };
         let (database, contents) = (project.open_database()?, Contents::open(&project)?);
@@ -70,10 +68,9 @@ impl History {
         };
         history.dirty.everything();
         let died = history.database.mark(WATCHED_MARK)? == Some(true);
-        if history.database.mark::<String>(WORKSPACE_MARK)?.as_ref() != Some(&identity) {
-            history.database.forget_workspace()?;
+        if history.database.mark(BASELINE_MARK)? != Some(true) {
             history.scan(&mut |database, changes| database.learn(&changes))?;
-            history.database.set_mark(WORKSPACE_MARK, identity)?;
+            history.database.set_mark(BASELINE_MARK, true)?;
         }
         history.database.set_mark(WATCHED_MARK, true)?;
         Ok((history, died))

@@ -36,16 +36,33 @@ impl History {
         if single.len() > count {
             doomed.extend(single.split_off(count - count / 10));
         }
-        let target = if self.contents.size()? > most / 10 * 8 { most / 10 * 6 } else { u64::MAX };
+        // The present files cannot be dropped, so history gets a share of what they leave.
+        let size = self.contents.size()?;
+        let present = if size > most / 10 * 8 {
+            self.contents.size_of(&self.database.needed_content(false)?)?.min(most)
+        } else {
+            0
+        };
+        let share = |tenths: u64| present + ((most - present) / 10 * tenths).max(most / 50);
+        let target = if size > share(8) { share(6) } else { u64::MAX };
         while !doomed.is_empty() || self.contents.size()? > target {
             self.database.drop_checkpoints(&doomed)?;
-            self.contents.keep_only(&self.database.needed_content()?)?;
+            for whole in doomed.iter().filter(|each| each.position.is_some()) {
+                let notice =
+                    format!("The checkpoint {} ({}) was dropped to make room.", whole.id(), whole.label);
+                self.database.post_notice(&whole.id(), &notice)?;
+            }
+            self.contents.keep_only(&self.database.needed_content(true)?)?;
             doomed = match (single.len(), whole.len()) {
                 _ if self.contents.size()? <= target => break,
                 (length @ 2.., _) => single.split_off(length / 2),
                 (_, length) if length > MIN_WHOLE => whole.split_off(length - 1),
                 _ => break,
             };
+        }
+        if target != u64::MAX {
+            // There may be room now for files that had none.
+            self.doubt_everything();
         }
         self.since_pruning = (self.contents.size()?, 0);
         Ok(())

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use dsh_protocol::files::Kind;
 use serde::{Deserialize, Serialize};
 
-use super::workspace::Edit;
+use super::workspace::{Edit, PIECE};
 use super::{Group, History, summary};
-use crate::database::{Checkpoint, Content, Net, State};
-use crate::{Fault, Result};
+use crate::database::{Checkpoint, Content, Known, Net, State};
+use crate::{Fault, Result, stored};
 
 const CHANGED_SINCE: &str = "changed again since; name it in paths to restore it all the same";
 
@@ -29,7 +29,7 @@ pub struct Restoration {
 
 /// For each path, what is there and what should be.
 pub struct Plan {
-    steps: BTreeMap<PathBuf, (Option<State>, Option<State>)>,
+    steps: BTreeMap<PathBuf, (Option<Known>, Option<State>)>,
     exceptions: BTreeMap<PathBuf, String>,
 }
 
@@ -70,7 +70,8 @@ impl History {
         let is_forced = checkpoint.position.is_some() || !named.is_empty();
         let (mut steps, mut exceptions) = (BTreeMap::new(), BTreeMap::new());
         for (path, Net { before, after, interleaved }) in changes {
-            let present = self.database.known(&path)?.map(|known| known.state);
+            let known = self.database.known(&path)?;
+            let present = known.clone().map(|known| known.state);
             let omission = [&before, &present].into_iter().find_map(|state| state.as_ref()?.omission());
             if present == before || (!is_forced && before == after) {
                 continue;
@@ -79,7 +80,7 @@ impl History {
             } else if let Some(why) = omission {
                 exceptions.insert(path, why.reason().to_owned());
             } else {
-                steps.insert(path, (present, before));
+                steps.insert(path, (known, before));
             }
         }
         Ok(Plan { steps, exceptions })
@@ -97,28 +98,30 @@ impl History {
             }
             false
         };
-        let in_the_way = |(present, wanted): &(Option<State>, Option<State>)| {
+        let in_the_way = |(present, wanted): &(Option<Known>, Option<State>)| {
             present.as_ref().is_some_and(|present| {
                 wanted
                     .as_ref()
-                    .is_none_or(|wanted| wanted.kind != present.kind || wanted.kind == Kind::Symlink)
+                    .is_none_or(|wanted| wanted.kind != present.state.kind || wanted.kind == Kind::Symlink)
             })
         };
         let doomed: Vec<PathBuf> =
             steps.iter().filter(|(_, step)| in_the_way(step)).map(|(path, _)| path.clone()).collect();
         for path in doomed.iter().rev() {
+            let Some((present, _)) = steps.get_mut(path) else { continue };
+            let present = present.take();
             if attempt(path, &mut || {
-                self.open_parents(path, &mut modes).and_then(|()| self.edit(path, Edit::Remove))
+                self.reach(path, present.as_ref(), &mut modes).and_then(|()| self.edit(path, Edit::Remove))
             }) {
                 modes.remove(path);
             } else {
                 steps.remove(path);
             }
         }
-        steps.retain(|path, (_, wanted)| {
+        steps.retain(|path, (present, wanted)| {
             let Some(state) = wanted else { return true };
             let done = attempt(path, &mut || {
-                self.open_parents(path, &mut modes).and_then(|()| self.put(path, state))
+                self.reach(path, present.as_ref(), &mut modes).and_then(|()| self.put(path, state))
             });
             modes.extend((done && state.is_folder()).then(|| (path.clone(), state.mode)));
             done
@@ -133,6 +136,31 @@ impl History {
             restored: steps.len() as u64,
             exceptions: summary::group(&self.project, exceptions, "for several reasons"),
             ..Restoration::default()
+        }
+    }
+
+    /// Readies a path for a change. Tasks and people go on writing, so it must still hold what was saved of it.
+    fn reach(&self, path: &Path, known: Option<&Known>, modes: &mut BTreeMap<PathBuf, u32>) -> Result<()> {
+        self.open_parents(path, modes)?;
+        let Some(seen) = self.workspace.look(path).map_err(reason)? else { return Ok(()) };
+        let pieces = || {
+            let digest =
+                |offset| self.workspace.read(path, &seen, offset).map(|piece| stored::digest(&piece));
+            (0..seen.size)
+                .step_by(PIECE as usize)
+                .map(digest)
+                .collect::<std::io::Result<_>>()
+                .map(Content::Saved)
+                .ok()
+        };
+        let is_saved = |known: &Known| {
+            (!seen.stamp.is_empty() && known.stamp == seen.stamp)
+                || pieces().as_ref() == Some(&known.state.content)
+        };
+        if seen.kind == Kind::Folder || known.is_some_and(is_saved) {
+            Ok(())
+        } else {
+            Err(Fault::conflict("it was changed during the restore"))
         }
     }
 

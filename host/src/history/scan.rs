@@ -90,7 +90,7 @@ impl Pass<'_, '_> {
             self.descend(&top, true, &mut waiting)?;
         } else {
             let seen = match self.history.workspace.look(&top) {
-                Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(true),
+                Err(error) if is_out_of_reach(&error) => return Ok(true),
                 seen => seen.about(&top)?,
             };
             let known = self.history.database.known(&top)?;
@@ -115,16 +115,33 @@ impl Pass<'_, '_> {
     ) -> Result<bool> {
         let now = match (&known, &seen) {
             (Some(known), Some(seen))
-                if !seen.stamp.is_empty() && known.stamp == seen.stamp && !self.dirty.contains_key(&path) =>
+                if !seen.stamp.is_empty()
+                    && known.stamp == seen.stamp
+                    && !self.dirty.contains_key(&path)
+                    && !self.may_be_saved_now(known, seen)? =>
             {
                 Some(known.clone())
             }
             (_, Some(seen)) => self.capture(&path, seen)?,
             (_, None) => None,
         };
+        // The same file, saved at last, has not changed. An unlike stamp has its new state written down.
+        let known = match (known, &now, &seen) {
+            (
+                Some(Known { state: State { content: Content::LeftOut(_, old), mode, kind }, .. }),
+                Some(now),
+                Some(seen),
+            ) if (kind, mode) == (seen.kind, seen.mode)
+                && old == version(seen)
+                && now.state.omission().is_none() =>
+            {
+                Some(Known { state: now.state.clone(), stamp: "?".to_owned() })
+            }
+            (known, ..) => known,
+        };
         let [before, after] = [&known, &now].map(|each| each.as_ref().map(|each| &each.state));
         let [was_folder, is_folder] = [before, after].map(|state| state.is_some_and(State::is_folder));
-        self.saw_links |= before.is_some() && before != after && seen.is_some_and(|seen| seen.linked);
+        self.saw_links |= before != after && seen.is_some_and(|seen| seen.linked);
         // A folder's new mode may have made it readable.
         let goes_below = deep || before != after;
         if goes_below && (was_folder || is_folder) {
@@ -139,10 +156,20 @@ impl Pass<'_, '_> {
         Ok(goes_below || !is_folder)
     }
 
+    /// For want of room, or under other settings, it was not.
+    fn may_be_saved_now(&self, known: &Known, seen: &Seen) -> Result<bool> {
+        Ok(match known.state.omission() {
+            Some(Omission::StorageFull) => {
+                self.history.contents.size()? + seen.size < self.history.policy.max_size.0
+            }
+            why => matches!(why, Some(Omission::Skipped | Omission::TooLarge)),
+        })
+    }
+
     fn descend(&mut self, folder: &Path, exists: bool, waiting: &mut Vec<Pair>) -> Result<()> {
         let present = match exists.then(|| self.history.workspace.list(folder)) {
             Some(Ok(present)) => present,
-            Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
+            Some(Err(error)) if is_out_of_reach(&error) => return Ok(()),
             Some(Err(error)) if !is_gone(&error) => return Err(error).about(folder),
             _ => Vec::new(),
         };
@@ -164,15 +191,15 @@ impl Pass<'_, '_> {
             _ if !in_repository && folders.any(|folder| policy.skips(folder)) => Err(Omission::Skipped),
             Kind::Other => Err(Omission::Special),
             Kind::Folder => Ok(Vec::new()),
-            _ if !in_repository && seen.size > policy.max_file_size.0 => Err(Omission::TooLarge),
+            _ if seen.size > if in_repository { policy.max_size.0 } else { policy.max_file_size.0 } => {
+                Err(Omission::TooLarge)
+            }
             _ => match self.save_pieces(path, seen)? {
                 Some(saved) => saved,
                 None => return Ok(None),
             },
         };
-        let modified = seen.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-        let version = || if is_folder { String::new() } else { format!("{:x}-{modified:x}", seen.size) };
-        let content = saved.map_or_else(|why| Content::LeftOut(why, version()), Content::Saved);
+        let content = saved.map_or_else(|why| Content::LeftOut(why, version(seen)), Content::Saved);
         let stamp = if is_folder { String::new() } else { seen.stamp.clone() };
         Ok(Some(Known { state: State { kind: seen.kind, mode: seen.mode, content }, stamp }))
     }
@@ -210,4 +237,16 @@ type Pair = (PathBuf, Option<Known>, Option<Seen>);
 
 fn is_gone(error: &std::io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
+/// One such path must not end the history of all others.
+fn is_out_of_reach(error: &std::io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidFilename)
+        || error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error())
+}
+
+/// What tells one version from another of a file that is not saved.
+fn version(seen: &Seen) -> String {
+    let modified = seen.modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    if seen.kind == Kind::Folder { String::new() } else { format!("{:x}-{modified:x}", seen.size) }
 }

@@ -89,7 +89,7 @@ impl std::fmt::Display for Changes {
             }
         }
         if self.checkpoint.uncertain {
-            f.write_str("perhaps partly by another task; ")?;
+            f.write_str("perhaps not all by this call; ")?;
         }
         if self.unsaved > 0 {
             write!(f, "{} of them could not be saved for undo; ", self.unsaved)?;

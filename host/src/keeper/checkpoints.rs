@@ -149,16 +149,21 @@ impl Process {
         let project = Project::open(&self.project.data, &self.project.name)?;
         let draft = Project::draft(&project.data, &name.parse()?, &Blueprint::like(&project)?)?;
         let files = draft.project.files_folder().unwrap_or_default();
+        // Whoever holds the folder may fill it, and remove it on failure.
+        make_private(&files)?;
+        let claim = fs::File::open(&files).about(&files)?;
+        if claim.try_lock().is_err() || Project::exists(&project.data, &draft.project.name) {
+            return Err(Fault::conflict(format!("The project `{name}` exists already, or is being made.")));
+        }
         if fs::read_dir(&files).is_ok_and(|mut entries| entries.next().is_some()) {
             return Err(Fault::conflict(format!(
                 "The files of an earlier project `{name}` are still kept. Choose another name."
             )));
         }
-        let forked = match self.fill(helper, &project, &draft, files.clone()).await {
-            Ok(()) => draft.publish().map(drop),
-            failed => failed,
-        };
-        forked.inspect_err(|_| drop(fs::remove_dir_all(&files)))
+        self.fill(helper, &project, &draft, files.clone())
+            .await
+            .inspect_err(|_| drop(fs::remove_dir_all(&files)))?;
+        draft.publish().map(drop)
     }
 
     async fn fill(&self, helper: &Helper, project: &Project, draft: &Draft, files: PathBuf) -> Result<()> {
@@ -168,7 +173,6 @@ impl Process {
             copy_folder(&tools, &draft.folder.path().join(name)).about(&tools)?;
         }
         if let Some(sandbox) = helper.embedded.clone() {
-            make_private(&files)?;
             let spared = mounts(project, false);
             return blocking(move || sandbox.export(&files.join(DATABASE), &spared).about(&files)).await;
         }

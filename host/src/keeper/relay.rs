@@ -30,7 +30,9 @@ impl Process {
         stream.write_u8(0).await?;
         let witness = &self.witness;
         // A change goes ahead once it is sent, so these do not end when their caller leaves.
-        let (forwarded, streaming) = match message::decode(request) {
+        let decoded = message::decode::<Request>(request);
+        let goes_on = decoded.as_ref().map_or(true, Request::is_streaming);
+        let (forwarded, streaming) = match decoded {
             Ok(Request::Commit(commit)) => {
                 let paths: Vec<String> = commit.changes.into_iter().map(|change| change.path).collect();
                 let tool = author.root.as_ref().map_or("", |(_, tool)| tool).to_owned();
@@ -41,7 +43,13 @@ impl Process {
             }
             Ok(Request::Start(start)) => {
                 let cause = Cause::of_task(author, &start.id, &start.script);
-                (self.begin(helper, request, cause, start.background).await, None)
+                let forwarded = self.begin(helper, request, cause, start.background).await;
+                if let Ok((answer, _)) = &forwarded
+                    && let Ok(Ok(Some(Progress { task, .. }))) = message::decode::<Result<_>>(answer)
+                {
+                    witness.saw(helper, &task).await;
+                }
+                (forwarded, None)
             }
             Ok(Request::Run(Run { start })) => {
                 let cause = Cause::of_task(author, &start.id, &start.script);
@@ -64,7 +72,7 @@ impl Process {
                 (forwarded, None)
             }
         };
-        let joined = self.join(forwarded, stream).await;
+        let joined = self.join(forwarded, stream, goes_on).await;
         if let Some(cause) = streaming {
             witness.end_stream(helper, &cause).await;
         }
@@ -82,7 +90,7 @@ impl Process {
     }
 
     /// Passes on the answer, and then whatever else either side has to say.
-    async fn join(&self, forwarded: Forwarded, mut stream: Stream) -> io::Result<()> {
+    async fn join(&self, forwarded: Forwarded, mut stream: Stream, goes_on: bool) -> io::Result<()> {
         let Ok((answer, mut channel)) = forwarded else {
             let fault = match self.link.helper(false).await {
                 Ok(_) => Fault::interrupted(
@@ -93,6 +101,9 @@ impl Process {
             return message::write(&mut stream, &Err::<(), _>(fault)).await;
         };
         stream.write_all(&answer).await?;
+        if !goes_on {
+            return Ok(());
+        }
         tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut channel, BUFFER, BUFFER).await.map(drop)
     }
 }

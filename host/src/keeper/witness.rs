@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use dsh_protocol::process::{Running, Status, Task};
+use dsh_protocol::process::{Running, Status, Task, Wait};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::link::Helper;
@@ -215,10 +215,10 @@ impl Turn {
             self.0.lost_track = false;
             return self;
         }
-        let helper = helper.clone();
+        let (helper, known_tasks) = (helper.clone(), self.0.tasks_to_adopt(helper).await);
         let (mut turn, saved) = self
             .off_thread(move |scribe| {
-                let mut history = scribe.take_history(&helper)?;
+                let mut history = scribe.take_history(&helper, &known_tasks)?;
                 let saved = save(scribe, &mut history);
                 if saved.is_ok()
                     && history.is_crowded()
@@ -267,17 +267,40 @@ impl Scribe {
         }
     }
 
-    fn take_history(&mut self, helper: &Helper) -> Result<History> {
+    /// Those that an earlier keeper started. One that is only about to start has its intent in the trail too.
+    fn tasks_to_adopt(&self, helper: &Helper) -> impl Future<Output = Vec<String>> + use<> {
+        let open = self
+            .history
+            .is_none()
+            .then(|| self.project.open_database().and_then(|database| database.open_tasks()).ok());
+        let helper = helper.clone();
+        async move {
+            let mut known = Vec::new();
+            for (id, _) in open.into_iter().flatten().flatten() {
+                known.extend(
+                    helper
+                        .call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None })
+                        .await
+                        .ok()
+                        .map(|_| id),
+                );
+            }
+            known
+        }
+    }
+
+    fn take_history(&mut self, helper: &Helper, known_tasks: &[String]) -> Result<History> {
         let (is_open, is_first) = (self.is_open(helper), self.history.is_none() && self.failure.is_none());
         if let Some((history, _)) = self.history.take().filter(|_| is_open) {
             return Ok(history);
         }
         let (history, died) =
             History::open(Project::open(&self.project.data, &self.project.name)?, helper.embedded.clone())?;
+        self.project = history.project.clone();
         if is_first {
             self.lost_track = died;
-            // A task that is about to start has its intent already, but only a keeper that died leaves tasks running.
-            let open = if died { history.database.open_causes()? } else { Vec::new() };
+            let mut open = history.database.open_causes()?;
+            open.retain(|(cause, _)| cause.task.as_ref().is_some_and(|id| known_tasks.contains(id)));
             let began = helper.since.checked_sub(std::time::Duration::from_nanos(1));
             self.actors.extend(open.into_iter().map(|(cause, background)| Actor {
                 cause,
@@ -298,9 +321,12 @@ impl Scribe {
         let others: Vec<_> = others
             .filter(|actor| likeliest.is_none_or(|likeliest| likeliest.cause.key != actor.cause.key))
             .collect();
+        // People go on editing while a server runs.
+        let may_be_a_person =
+            self.project.workspace().is_some() && likeliest.is_some_and(|actor| actor.background);
         let cause = likeliest.map_or_else(|| self.nobody(), |actor| actor.cause.clone());
         Cause {
-            uncertain: self.lost_track || !others.is_empty(),
+            uncertain: self.lost_track || !others.is_empty() || may_be_a_person,
             others: others.iter().filter_map(|actor| actor.cause.task.clone()).collect(),
             ..cause
         }

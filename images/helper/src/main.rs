@@ -34,7 +34,9 @@ fn main() -> ExitCode {
         ["init", user] => user.parse().and_then(init::run),
         ["daemon", user] => user.parse().and_then(|user| daemon::run(user, None)),
         ["daemon", user, fate] => user.parse().and_then(|user| daemon::run(user, Some(fate))),
-        ["supervise", user, shell] => user.parse().and_then(|user| tasks::supervise(user, shell)),
+        ["supervise", user, shell, ref descriptors @ ..] => {
+            user.parse().and_then(|user| tasks::supervise(user, shell, descriptors))
+        }
         ["attach"] => attach::hand_over(),
         _ => Err(io::Error::other("this program is dsh's own and has no commands for people")),
     };

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use crate::limits::Checked;
+use crate::limits::{Access, Checked};
 use crate::tree::tidy;
 use crate::{Bucket, Limits, Seed, Storage};
 
@@ -95,7 +95,12 @@ impl Preset {
             return Err("line 1: the preset is empty".to_owned());
         }
         let source: Source = serde_norway::from_str(text).map_err(explain)?;
-        if let Some(key) = source.others.keys().find(|key| security::is_misplaced(key)) {
+        if let Some(key) = source
+            .others
+            .keys()
+            .chain(source.filesystem.iter().flat_map(|section| section.others.keys()))
+            .find(|key| security::is_misplaced(key))
+        {
             return Err(at_key(key, format!("`{key}` would be ignored here. Limits go under `security`")));
         }
         let mut ignored: Vec<String> = source.others.into_keys().map(|key| format!("`{key}`")).collect();
@@ -115,6 +120,14 @@ impl Preset {
 
         let FileSystem { provider, provider_args, others } = source.filesystem.unwrap_or_default();
         let mut arguments = provider_args.unwrap_or_default();
+        for key in ["prefix", "root_path"] {
+            if arguments
+                .get(key)
+                .is_some_and(|value| value.as_deref().is_some_and(|value| expand(value).is_none()))
+            {
+                return Err(at_key(key, format!("`{key}` names a variable that is not set")));
+            }
+        }
         let mut take = |key: &str| arguments.remove(key).flatten().and_then(|value| expand(&value));
         let mut host_folder = None;
         let storage = match provider {
@@ -154,17 +167,38 @@ impl Preset {
             .transpose()
             .map_err(explain)?
             .unwrap_or_default();
+        if let Err(why) = limits.check(&home, Access::Look) {
+            return Err(at_key(
+                "security",
+                format!("HOME, {home}, could not be used: {why}. Set another under `environment`"),
+            ));
+        }
+        let is_below_a_file = |seed: &&Seed| {
+            seeds.iter().any(|file| file.text.is_some() && seed.path.starts_with(&format!("{}/", file.path)))
+        };
+        if let Some(seed) = seeds.iter().find(is_below_a_file) {
+            return Err(at_key("initialization", format!("{} would be inside a file", seed.path)));
+        }
         let description = source.description.or(source.name);
         Ok(Self { description, home, environment, limits, storage, host_folder, seeds, ignored })
     }
 }
 
-/// A value that is one `${VARIABLE}` is that variable's, if it is set.
+/// With each `$NAME` and `${NAME}` replaced. Nothing if one is not set.
 fn expand(value: &str) -> Option<String> {
-    match value.strip_prefix('$') {
-        Some(name) => std::env::var(name.trim_matches(['{', '}'])).ok(),
-        None => Some(value.to_owned()),
-    }
+    let mut parts = value.split('$');
+    let start = parts.next()?.to_owned();
+    parts.try_fold(start, |done, part| {
+        let bare = || {
+            part.split_at(
+                part.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+                    .unwrap_or(part.len()),
+            )
+        };
+        let (name, rest) =
+            part.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or_else(bare);
+        Some(done + &std::env::var(name).ok()? + rest)
+    })
 }
 
 fn explain(error: serde_norway::Error) -> String {
@@ -195,7 +229,7 @@ mod tests {
                 "security:\n  read_only: true\n  max_file_sise: 1",
                 "line 3: security: unknown field `max_file_sise`",
             ),
-            ("security:\n  max_files: many", "line 2: security.max_files: invalid type"),
+            ("security:\n  max_files: many", "line 2: security.max_files: "),
             ("security:\n  max_files: -1", "line 2"),
             ("security:\n  denied_patterns:\n    - ok\n    - '('", "line 4"),
             ("security:\n  allowed_paths:\n    - /a\n    - b", "line 4"),
@@ -204,11 +238,31 @@ mod tests {
             ("security:\n  read_only: true\nsecurity:\n  max_files: 1", "duplicate"),
             ("name: a\nfilesystem:\n  provider: floppy", "line 3"),
             ("environment:\n  HOME: here", "line 2: HOME must"),
+            ("filesystem:\n  security:\n    read_only: true", "line 2: `security` would be ignored"),
+            ("limits:\n  read_only: true", "line 1: `limits` would be ignored"),
+            ("name: a\nsecurity: {profile: strict}", "line 2: HOME, /sandbox, could not be used"),
+            ("filesystem:\n  provider_args:\n    root_path: ${DSH_UNSET}/a", "line 3"),
+            ("initialization: [echo a > x, mkdir x/y]", "inside a file"),
             ("a: [1\nb: 2", "line 2"),
         ] {
             let error = Preset::parse(text).err().unwrap_or_default();
             assert!(error.contains(complaint), "{text:?}: {error}");
         }
+    }
+
+    #[test]
+    fn older_yaml_is_read_and_odd_steps_are_not_guessed_at() {
+        let steps =
+            r#"[mkdir -m 755 z, 'mkdir "my docs"', echo a > a 2>/dev/null, echo -e a > b, "echo '<b>' > c"]"#;
+        let preset = Preset::parse(&format!(
+            "security: {{read_only: yes, max_file_size: 10_485_760}}\ninitialization: {steps}"
+        ))
+        .unwrap();
+        assert_eq!(
+            (preset.limits.read_only, preset.limits.file_size().0, preset.ignored.len()),
+            (true, 10 << 20, 4)
+        );
+        assert_eq!(preset.seeds, [Seed { path: "/sandbox/c".to_owned(), text: Some("<b>".to_owned()) }]);
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! A preset's `security` section: a profile, and what overrides it.
 
-use bytesize::ByteSize;
-use serde::Deserialize;
+use std::str::FromStr;
 
-use crate::limits::{Limits, Pattern, Place};
+use bytesize::ByteSize;
+use serde::{Deserialize, Deserializer};
+
+use crate::limits::{Checked, Limits, Pattern, Place};
 
 const KEYS: [&str; 9] = [
     "profile",
@@ -22,11 +24,11 @@ const KEYS: [&str; 9] = [
 #[serde(deny_unknown_fields)]
 pub struct Security {
     profile: Option<Profile>,
-    read_only: Option<bool>,
-    max_file_size: Option<ByteSize>,
-    max_total_size: Option<ByteSize>,
-    max_files: Option<u64>,
-    max_path_depth: Option<usize>,
+    read_only: Option<Loose<bool>>,
+    max_file_size: Option<Loose<ByteSize>>,
+    max_total_size: Option<Loose<ByteSize>>,
+    max_files: Option<Loose<u64>>,
+    max_path_depth: Option<Loose<usize>>,
     allowed_paths: Option<Vec<Place>>,
     denied_paths: Option<Vec<Place>>,
     denied_patterns: Option<Vec<Pattern>>,
@@ -40,6 +42,28 @@ enum Profile {
     Readonly,
     Untrusted,
     Testing,
+}
+
+/// A value as YAML 1.1 allows it, which chuk-virtual-shell reads: `yes`, or `10_000`.
+struct Loose<T>(T);
+
+impl<T> Loose<T> {
+    fn value(self) -> T {
+        self.0
+    }
+}
+
+impl<'de, T: FromStr> Deserialize<'de> for Loose<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(Checked(|text| {
+            let plain = match text.to_lowercase().as_str() {
+                "yes" | "on" => "true".to_owned(),
+                "no" | "off" => "false".to_owned(),
+                other => other.replace('_', ""),
+            };
+            plain.parse().map(Self).map_err(|_| format!("{text:?} is not a value that this can have"))
+        }))
+    }
 }
 
 impl Profile {
@@ -71,11 +95,11 @@ impl Security {
     pub fn into_limits(self) -> serde_norway::Result<Limits> {
         let base: Limits = serde_norway::from_str(self.profile.as_ref().map_or("{}", Profile::limits))?;
         Ok(Limits {
-            read_only: self.read_only.unwrap_or(base.read_only),
-            max_file_size: self.max_file_size.or(base.max_file_size),
-            max_total_size: self.max_total_size.or(base.max_total_size),
-            max_files: self.max_files.or(base.max_files),
-            max_path_depth: self.max_path_depth.or(base.max_path_depth),
+            read_only: self.read_only.map(Loose::value).unwrap_or(base.read_only),
+            max_file_size: self.max_file_size.map(Loose::value).or(base.max_file_size),
+            max_total_size: self.max_total_size.map(Loose::value).or(base.max_total_size),
+            max_files: self.max_files.map(Loose::value).or(base.max_files),
+            max_path_depth: self.max_path_depth.map(Loose::value).or(base.max_path_depth),
             max_memory: None,
             allowed_paths: self.allowed_paths.or(base.allowed_paths),
             denied_paths: self.denied_paths.unwrap_or(base.denied_paths),
@@ -86,7 +110,9 @@ impl Security {
 
 /// Whether a key at the top of a preset was meant to set a limit.
 pub fn is_misplaced(key: &str) -> bool {
-    KEYS.contains(&key) || strsim::damerau_levenshtein(&key.to_lowercase(), "security") <= 2
+    KEYS.contains(&key)
+        || key == "limits"
+        || strsim::damerau_levenshtein(&key.to_lowercase(), "security") <= 2
 }
 
 #[cfg(test)]

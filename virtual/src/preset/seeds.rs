@@ -8,7 +8,9 @@ use crate::tree::{join, tidy};
 pub fn add(seeds: &mut Vec<Seed>, step: &str, home: &str) -> Option<()> {
     let absolute = |path: &str| {
         let plain = unquote(path);
-        let is_odd = plain.is_empty() || plain.contains(['$', '`', ';', '&', '|', '{', '*']);
+        let is_odd = plain.is_empty()
+            || plain.starts_with('-')
+            || plain.contains(['"', '\'', '\\', '$', '`', ';', '&', '|', '{', '*']);
         let relative = plain.strip_prefix("~/").unwrap_or(plain);
         (!is_odd).then(|| {
             tidy(&if relative.starts_with('/') { relative.to_owned() } else { join(home, relative) })
@@ -25,9 +27,16 @@ pub fn add(seeds: &mut Vec<Seed>, step: &str, home: &str) -> Option<()> {
         }
         ("echo", rest) => {
             let (text, path) = rest.rsplit_once('>')?;
+            let written = text.strip_suffix('>').unwrap_or(text).trim();
+            let is_bare = unquote(written) == written;
+            if is_bare
+                && (written.contains('>') || ["-e ", "-n "].iter().any(|option| written.starts_with(option)))
+            {
+                return None;
+            }
             let (path, appends) = (absolute(path)?, text.ends_with('>'));
             let earlier = seeds.extract_if(.., |seed| seed.path == path).last().and_then(|seed| seed.text);
-            let text = unquote(text.strip_suffix('>').unwrap_or(text));
+            let text = unquote(written);
             let text =
                 earlier.filter(|_| appends).map_or(text.to_owned(), |earlier| format!("{earlier}\n{text}"));
             seeds.push(Seed { path, text: Some(text) });

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use dsh_protocol::Fault;
 use dsh_protocol::mux::Channel;
-use dsh_protocol::process::{Input, Run, Start};
+use dsh_protocol::process::{Input, Progress, Run, Start};
 use dsh_sandbox::attached::{self, Follower};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
@@ -40,8 +40,9 @@ impl Tasks {
         })
     }
 
-    pub fn start(self: &Arc<Self>, start: Start) -> Result<(), Fault> {
-        self.launch(start, None).map(drop)
+    pub async fn start(self: &Arc<Self>, start: Start) -> Result<Option<Progress>, Fault> {
+        let (task, _) = self.launch(start, None)?;
+        Ok(self.ledger.started(&task).await)
     }
 
     pub async fn run(self: &Arc<Self>, Run { start }: Run, channel: Channel) -> io::Result<()> {

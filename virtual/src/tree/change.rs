@@ -82,7 +82,8 @@ impl Tree {
         self.check_leaving(&from, &node, Some(&to))?;
         let ((source, _), (destination, inner)) = (self.mount(&from), self.mount(&to));
         if source.at != destination.at {
-            if old.is_some_and(|old| old.kind != Kind::Folder) {
+            // A file is written over only once the limits allow it, and a symlink would be written through.
+            if old.is_some_and(|old| old.kind == Kind::Symlink) {
                 self.edit(&to, Edit::Remove)?;
             }
             return self.copy_all(&from, self, &to).and_then(|_| self.edit(&from, Edit::Remove));

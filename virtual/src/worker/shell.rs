@@ -17,7 +17,7 @@ use dsh_sandbox::sessions::MAX_STATE_BYTES;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::commands::{self, Shared};
-use super::state::EXTENDED_GLOBS;
+use super::state::{Baseline, EXTENDED_GLOBS};
 use super::wire::{Job, Outcome, Report};
 use super::{Line, State, syntax};
 
@@ -36,6 +36,7 @@ pub struct Shell {
     pub launch: Launch,
     bash: Bash,
     fresh: ShellState,
+    baseline: Baseline,
     shared: Arc<Shared>,
 }
 
@@ -99,7 +100,7 @@ impl Shell {
         }
         fresh.variables.insert("SHOPT_expand_aliases".to_owned(), "1".to_owned());
         bash.restore_shell_state(&fresh);
-        Self { launch: launch.clone(), bash, fresh, shared }
+        Self { launch: launch.clone(), bash, baseline: Baseline::of(&fresh), fresh, shared }
     }
 
     pub async fn run(&mut self, job: &Job) -> Outcome {
@@ -119,7 +120,7 @@ impl Shell {
             exit_code = exit_code.max(1);
         }
 
-        let mut state = State::between(&self.fresh, &self.bash.shell_state(), &self.launch.directory);
+        let mut state = State::between(&self.baseline, &self.bash.shell_state(), &self.launch.directory);
         state.functions.retain(|_, source| source != commands::HISTORY_FUNCTION);
         state.history = std::mem::take(&mut *lock(&self.shared.history));
         state
@@ -178,9 +179,6 @@ impl Shell {
         }
         let output = |channel: Channel| {
             move |data: Vec<u8>| {
-                if channel == Channel::Stderr {
-                    shared.watch_for_cuts(&data);
-                }
                 ready(shared.line.tell(&Report::Output(channel, data.into())).map_err(Error::from))
             }
         };

@@ -56,9 +56,18 @@ struct Variable {
     pairs: Option<HashMap<String, String>>,
 }
 
+/// A fresh shell's variables.
+pub struct Baseline(BTreeMap<String, Variable>);
+
+impl Baseline {
+    pub fn of(fresh: &ShellState) -> Self {
+        Self(variables(fresh))
+    }
+}
+
 impl State {
-    pub fn between(fresh: &ShellState, now: &ShellState, working_directory: &str) -> Self {
-        let (before, mut variables) = (variables(fresh), variables(now));
+    pub fn between(Baseline(before): &Baseline, now: &ShellState, working_directory: &str) -> Self {
+        let mut variables = variables(now);
         let unset = before.keys().filter(|name| !variables.contains_key(*name)).cloned().collect();
         variables.retain(|name, variable| before.get(name) != Some(variable));
         let sources = now
@@ -142,5 +151,9 @@ fn variables(shell: &ShellState) -> BTreeMap<String, Variable> {
         items: shell.arrays.get(name).cloned(),
         pairs: shell.assoc_arrays.get(name).cloned(),
     };
-    names.filter(is_kept).map(|name| (name.clone(), variable(name))).collect()
+    BTreeSet::from_iter(names)
+        .into_iter()
+        .filter(is_kept)
+        .map(|name| (name.clone(), variable(name)))
+        .collect()
 }

@@ -1,17 +1,10 @@
 //! What can be told of a script before it runs.
 
-use std::sync::LazyLock;
-
 use bashkit::parser::Parser;
-use regex::Regex;
 use serde_json::Value;
 
-/// The interpreter leaves a longer range unexpanded, and cuts a larger product short, both in silence.
-const MAX_RANGE: u128 = 10_000;
-const MAX_PRODUCT: u128 = 40_000;
-
-static RANGE: LazyLock<Result<Regex, regex::Error>> =
-    LazyLock::new(|| Regex::new(r"\{(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})(?:\.\.(-?[0-9]{1,18}))?\}"));
+/// Beyond this the interpreter leaves a range unexpanded, or cuts a product short, in silence.
+const MAX_WORDS: u128 = 10_000;
 
 /// Whether another line could make a script of it.
 pub fn is_unfinished(script: &str) -> bool {
@@ -43,33 +36,40 @@ pub fn yes_answers(script: &str) -> bool {
 
 /// Refuses a script whose brace expansions would come out wrong.
 pub fn check_braces(script: &str) -> Result<(), String> {
-    if !script.contains("..") || !is_too_wide(script) {
+    if !is_too_wide(script) {
         return Ok(());
     }
     let tree = serde_json::to_value(Parser::new(script).parse_recovering().0).unwrap_or_default();
     match has_wide_word(&tree) {
         true => Err(format!(
-            "Nothing ran: a brace expansion is over the embedded shell's limit of {MAX_RANGE} numbers in a range and {MAX_PRODUCT} words in all. Use $(seq …) or for ((…))."
+            "Nothing ran: a brace expansion is over the embedded shell's limit of {MAX_WORDS} words. Use $(seq …) or for ((…))."
         )),
         false => Ok(()),
     }
 }
 
 fn is_too_wide(text: &str) -> bool {
-    let Ok(range) = &*RANGE else { return false };
-    text.split_whitespace().any(|word| {
-        let sizes: Vec<u128> = range
-            .captures_iter(word)
-            .map(|found| {
-                let number = |group| {
-                    found.get(group).and_then(|digits| digits.as_str().parse::<i128>().ok()).unwrap_or(1)
-                };
-                number(1).abs_diff(number(2)) / number(3).unsigned_abs().max(1) + 1
-            })
-            .collect();
-        sizes.iter().any(|size| *size > MAX_RANGE)
-            || sizes.into_iter().fold(1, u128::saturating_mul) > MAX_PRODUCT
-    })
+    let words = |word: &str| {
+        word.split('{')
+            .skip(1)
+            .filter_map(|rest| Some(choices(rest.split_once('}')?.0)))
+            .fold(1, u128::saturating_mul)
+    };
+    text.split_whitespace().any(|word| words(word) > MAX_WORDS)
+}
+
+/// Of what is between two braces.
+fn choices(inside: &str) -> u128 {
+    let number = |text: &str| {
+        text.parse::<i64>().ok().or_else(|| text.parse::<char>().ok().map(|letter| u32::from(letter).into()))
+    };
+    match inside.split("..").map(number).collect::<Vec<_>>()[..] {
+        [Some(first), Some(last)] => u128::from(first.abs_diff(last)) + 1,
+        [Some(first), Some(last), Some(step)] => {
+            u128::from(first.abs_diff(last) / step.unsigned_abs().max(1)) + 1
+        }
+        _ => inside.split(',').count() as u128,
+    }
 }
 
 /// Quoted text and here-documents are not expanded.
@@ -122,6 +122,7 @@ mod tests {
             "echo {1..10001}",
             "for i in x{0..20000}; do :; done",
             "a=({1..300}{1..300})",
+            "echo {a..z}{a..z}{a..z}{0,1}",
             "echo $(echo {-9000..9000})",
         ] {
             assert!(check_braces(script).is_err(), "{script}");

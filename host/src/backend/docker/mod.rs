@@ -166,10 +166,10 @@ fn check_binds(container: &ContainerInspectResponse) -> Result<()> {
     let mut sources =
         mounts.filter(|mount| mount.typ == Some(MountType::BIND)).filter_map(|mount| mount.source.as_deref());
     match sources
-        .find(|source| std::fs::canonicalize(source).is_ok_and(|resolved| resolved != Path::new(source)))
+        .find(|source| !std::fs::canonicalize(source).is_ok_and(|resolved| resolved == Path::new(source)))
     {
         Some(source) => Err(Fault::denied(format!(
-            "The container mounts {source}, which now leads elsewhere through a symlink. Run `dsh rebuild`."
+            "The container mounts {source}, which is gone or now leads elsewhere through a symlink. Run `dsh rebuild`."
         ))),
         None => Ok(()),
     }

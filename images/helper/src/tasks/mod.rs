@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use dsh_protocol::Fault;
 use dsh_protocol::mux::Channel;
-use dsh_protocol::process::{Run, Start, Status, Write};
+use dsh_protocol::process::{Progress, Run, Start, Status, Write};
 use dsh_sandbox::attached::{self, Follower};
 use rustix::process::Signal;
 
@@ -39,9 +39,10 @@ impl Tasks {
         Arc::new(Self { ledger: Ledger::open(state, &cause), shells: Shells::new(user, user_name) })
     }
 
-    pub async fn start(self: &Arc<Self>, start: Start) -> Result<(), Fault> {
+    pub async fn start(self: &Arc<Self>, start: Start) -> Result<Option<Progress>, Fault> {
         let mode = start.terminal.map_or(Mode::Pipes, Mode::Terminal);
-        self.launch(start, mode, None).await.map(drop)
+        let task = self.launch(start, mode, None).await?;
+        Ok(self.ledger.started(&task).await)
     }
 
     pub async fn run(self: &Arc<Self>, Run { start }: Run, channel: Channel) -> io::Result<()> {
@@ -76,8 +77,10 @@ impl Tasks {
 
         let launch = start.launch.clone();
         tokio::spawn(Driver::new(self.ledger.clone(), task.clone(), shell, start, state, follower).run());
-        let tasks = self.clone();
+        let (tasks, running) = (self.clone(), task.clone());
         tokio::spawn(async move {
+            // A quick command, and its answer, go first.
+            tasks.ledger.started(&running).await;
             tasks.shells.prepare_spare(&launch).await;
             tasks.ledger.forget_old();
         });

@@ -6,25 +6,24 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use command_fds::{CommandFdExt, FdMapping};
 use dsh_protocol::process::{Launch, WindowSize};
 use dsh_protocol::{Fault, HOME_DIR};
 use dsh_sandbox::sessions::MAX_STATE_BYTES;
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::stream::Stream;
-use super::supervisor::REPORT_FD;
 use crate::lock;
 use crate::sessions::State;
-use crate::sessions::script::{self, COMMAND_FD, DRIVER_FD, DUMP_FD, Dialect, PRELUDE_FD};
+use crate::sessions::script::{self, Dialect};
 use crate::user::User;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -112,8 +111,8 @@ impl Shells {
     }
 
     pub async fn prepare_spare(&self, launch: &Launch) {
-        // The command that was just released, and the answer to its start, go first.
-        for _ in 0..4 {
+        // An answer passes through several tasks on its way out.
+        for _ in 0..6 {
             tokio::task::yield_now().await;
         }
         let mut spares = lock(&self.spares);
@@ -178,7 +177,7 @@ impl Shell {
         let memory_file = || memfd_create("dsh", MemfdFlags::CLOEXEC).map(File::from);
 
         let mut command = crate::myself("supervise", user);
-        command.arg(program).envs(environment).current_dir("/");
+        command.arg(program).envs(environment);
         let (mut input, mut terminal) = (None, None);
         let outputs = if let Mode::Terminal(size) | Mode::Console(size) = mode {
             let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
@@ -206,17 +205,16 @@ impl Shell {
         let ((report, report_end), (prelude_end, prelude)) = (pipe_with(PipeFlags::CLOEXEC)?, pipe()?);
         let (driver, script, dump) = (memory_file()?, memory_file()?, memory_file()?);
         driver.write_all_at(script::driver(dialect).as_bytes(), 0)?;
-        let descriptors = [
-            (report_end, REPORT_FD),
-            (driver.into(), DRIVER_FD),
-            (prelude_end, PRELUDE_FD),
-            (dump.try_clone()?.into(), DUMP_FD),
-            (script.try_clone()?.into(), COMMAND_FD),
-        ];
-        let mappings = descriptors.map(|(parent_fd, child_fd)| FdMapping { parent_fd, child_fd });
-        command.fd_mappings(mappings.into()).map_err(io::Error::other)?;
-
+        // They are inherited where they are, since moving them would take a fork, and that costs
+        // more than a command does. Only this thread starts processes.
+        let inherited: [OwnedFd; 5] =
+            [report_end, driver.into(), prelude_end, dump.try_clone()?.into(), script.try_clone()?.into()];
+        for fd in &inherited {
+            fcntl_setfd(fd, FdFlags::empty())?;
+            command.arg(fd.as_raw_fd().to_string());
+        }
         let supervisor = tokio::process::Command::from(command).spawn()?;
+        drop(inherited);
         let pid = supervisor.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
         let control =
             Control { supervisor: pid, shell: Arc::default(), terminal, input: Arc::new(input.into()) };

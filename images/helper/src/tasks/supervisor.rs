@@ -11,25 +11,40 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use rustix::io::{Errno, FdFlags, fcntl_setfd};
+use rustix::io::{Errno, FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Pid, WaitOptions, getpid, getuid, ioctl_tiocsctty, set_child_subreaper, setsid, wait};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
 
-use crate::sessions::script::DRIVER_FD;
+use crate::sessions::script::{COMMAND_FD, DRIVER_FD, DUMP_FD, PRELUDE_FD};
 use crate::user::User;
 
-pub const REPORT_FD: RawFd = 59;
+/// Where the shell finds what the daemon opened for it.
+const SHELL_FDS: [RawFd; 4] = [DRIVER_FD, PRELUDE_FD, DUMP_FD, COMMAND_FD];
 
 /// What shells answer when a command cannot be started.
 const CANNOT_EXECUTE: i32 = 126;
 
 const OOM_SCORE: &str = "/proc/self/oom_score_adj";
 
-pub fn supervise(user: User, shell: &str) -> io::Result<()> {
-    #[allow(unsafe_code)]
-    // SAFETY: the daemon opens this descriptor for us, and nothing else here uses its number.
-    let mut report = File::from(unsafe { OwnedFd::from_raw_fd(REPORT_FD) });
-    fcntl_setfd(&report, FdFlags::CLOEXEC)?;
+/// `descriptors` are the numbers of the report's pipe and of [`SHELL_FDS`], as they were inherited.
+pub fn supervise(user: User, shell: &str, descriptors: &[&str]) -> io::Result<()> {
+    // All leave their numbers before any takes a new one.
+    let mut moved = Vec::new();
+    for number in descriptors {
+        let number: RawFd = number.parse().map_err(io::Error::other)?;
+        #[allow(unsafe_code)]
+        // SAFETY: the daemon opens this descriptor for us, and nothing else here uses its number.
+        let inherited = unsafe { OwnedFd::from_raw_fd(number) };
+        moved.push(fcntl_dupfd_cloexec(inherited, COMMAND_FD + 1)?);
+    }
+    let mut moved = moved.into_iter();
+    let mut report = File::from(moved.next().ok_or(io::ErrorKind::InvalidInput)?);
+    let mut placed = Vec::new();
+    for (fd, number) in moved.zip(SHELL_FDS) {
+        let fd = fcntl_dupfd_cloexec(fd, number)?;
+        fcntl_setfd(&fd, FdFlags::empty())?;
+        placed.push(fd);
+    }
     set_child_subreaper(Some(getpid()))?;
 
     // The shell inherits the raised score: short of memory, the kernel kills a task and not the helper.

@@ -1,9 +1,11 @@
 //! The commands that the interpreter lacks, or has with a cap that would cut a result short.
 
 mod diff;
+mod files;
 mod reports;
 mod sequences;
 mod time;
+mod unfollowed;
 mod watched;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -73,17 +75,20 @@ pub fn install(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder {
 
 fn install_unwatched(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder {
     let files = shared.files.clone();
-    let note_head = move |event: ToolEvent| {
+    let prepare = move |mut event: ToolEvent| {
+        mend_empty_names(&mut event);
         if event.name == "head" {
             files.wanted_bytes.store(bytes_wanted(&event.args).unwrap_or(0), Ordering::Relaxed);
         }
         HookAction::Continue(event)
     };
     let report = |report| Box::new(reports::Report(report, shared.clone()));
-    builder
+    files::FileCommand::ALL
+        .into_iter()
+        .fold(builder, |builder, command| builder.builtin(command.name(), Box::new(command)))
         .builtin_filter(|name| !LEFT_OUT.contains(&name))
         .command_resolver(Arc::new(Missing(shared.clone())))
-        .before_tool(Box::new(note_head))
+        .before_tool(Box::new(prepare))
         .env(PYTHON_SWITCH, "1")
         .python_with_limits(PythonLimits::default().max_duration(FOREVER).max_memory(PYTHON_MEMORY))
         .builtin("diff", Box::new(diff::Diff))
@@ -97,6 +102,21 @@ fn install_unwatched(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder 
         .builtin("__dsh_history", report(reports::history))
         .builtin("quota", report(reports::quota))
         .builtin("timings", report(reports::timings))
+}
+
+/// The interpreter takes an empty name for the current directory, so it gets one that cannot exist.
+fn mend_empty_names(ToolEvent { name, args }: &mut ToolEvent) {
+    let is_file_test = |flag: &str| ["-d", "-e", "-r", "-s", "-w", "-x"].contains(&flag);
+    for index in 0..args.len() {
+        let is_a_name = match name.as_str() {
+            "test" | "[" => index > 0 && is_file_test(&args[index - 1]),
+            "find" => args[..index].iter().all(|word| !word.starts_with(['-', '!', '('])),
+            name => ["chmod", "du", "ls", "mkdir", "rmdir", "stat", "tar", "touch", "zip"].contains(&name),
+        };
+        if is_a_name && args[index].is_empty() {
+            args[index] = "/proc/empty/name".to_owned();
+        }
+    }
 }
 
 /// The N of `head -c N`.

@@ -5,14 +5,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bashkit::{Builtin, BuiltinContext, ExecOptions, ExecResult, FileSystem, Result, async_trait};
+use bashkit::{Builtin, BuiltinContext, Error, ExecOptions, ExecResult, FileSystem, Result, async_trait};
 use dsh_sandbox::lock;
 
+use super::unfollowed::Unfollowed;
 use super::{Shared, install_unwatched};
 use crate::worker::shell::unlimited;
 
-pub const NAMES: [&str; 12] =
-    ["awk", "bc", "chmod", "expand", "find", "jq", "ln", "numfmt", "python", "python3", "sed", "tar"];
+pub const NAMES: [&str; 15] = [
+    "awk", "bc", "chmod", "expand", "find", "gunzip", "gzip", "jq", "ln", "numfmt", "python", "python3",
+    "sed", "split", "tar",
+];
 
 /// The interpreter's `tar` writes no more of a name than this.
 const MAX_MEMBER_NAME: usize = 100;
@@ -44,6 +47,9 @@ impl Builtin for Watched {
             "ln" if !has('s', "--symbolic") => {
                 return Ok(ExecResult::err("ln: there are no hard links here; use ln -s or cp\n", 1));
             }
+            "split" if !is_all_text(&context).await => {
+                return Ok(ExecResult::err("split: only UTF-8 text can be split here; use dd\n", 1));
+            }
             "chmod" if has('R', "--recursive") => {
                 arguments.retain(|word| word != "-R" && word != "--recursive");
                 script = r#"mode=$1; shift; find "$@" ! -type l -exec chmod "$mode" {} +"#.to_owned();
@@ -56,14 +62,19 @@ impl Builtin for Watched {
             tokio::task::yield_now().await;
         }
         let builder = install_unwatched(unlimited(), &self.shared)
-            .fs(context.fs.clone())
+            .fs(Arc::new(Unfollowed(context.fs.clone())))
             .rootfs(false)
             .cwd(&*context.cwd);
         let mut bash =
             context.env.iter().fold(builder, |builder, (name, value)| builder.env(name, value)).build();
         let options =
             ExecOptions::new().positional(arguments).stdin(context.stdin.cloned().unwrap_or_default());
-        let mut result = bash.exec_with_options(&script, options).await?;
+        let mut result = match bash.exec_with_options(&script, options).await {
+            Err(error @ Error::Io(_)) => {
+                ExecResult::err(format!("{}: {}\n", self.name, super::files::reason(error)), 1)
+            }
+            result => result?,
+        };
         if self.shared.watch_for_cuts(result.stderr.as_bytes()) {
             result.exit_code = result.exit_code.max(1);
         }
@@ -112,4 +123,19 @@ async fn long_name(files: &dyn FileSystem, base: &Path, operand: &str) -> Option
         }
     }
     None
+}
+
+/// Whether its input, and each file that it names, is.
+async fn is_all_text(context: &BuiltinContext<'_>) -> bool {
+    for name in context.args {
+        if context
+            .fs
+            .read_file(&context.cwd.join(name))
+            .await
+            .is_ok_and(|bytes| str::from_utf8(&bytes).is_err())
+        {
+            return false;
+        }
+    }
+    context.stdin.is_none_or(|input| input.text().is_ok())
 }
