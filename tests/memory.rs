@@ -35,7 +35,7 @@ pub fn a_search_covers_notes_commands_both_streams_and_paths() {
         ("zebra", "command"),
         ("okapi printf", "command"),
         ("zephyr.txt", "change"),
-        ("&&", "change command"),
+        ("&&", "command"),
         ("zebra migration", ""),
     ] {
         assert_eq!(search(words), expected, "{words}");
@@ -195,7 +195,7 @@ fn piped_logs_are_lines_or_json_and_can_be_followed() {
     let command = world.json(&["logs", "--json", "--search", "exit", "-n", "1"]);
     assert_eq!(
         (&command["action"], &command["user"], &command["plugin"]),
-        (&json!("files.change"), &json!("local"), &json!("shell"))
+        (&json!("process.start"), &json!("local"), &json!("shell"))
     );
 
     let mut following =
@@ -231,7 +231,7 @@ fn the_viewer_follows_searches_filters_and_shows_diffs() {
     step("bG", &["following"]);
     client.background("echo live$((6 * 7)); sleep 600");
     step("", &["[running]", "│ live42"]);
-    assert!(!step("/before\r", &["/before", "of 2"]).contains("sleep 600"));
+    assert!(!step("/before\r", &["/before", "1 of 1"]).contains("sleep 600"));
     step("\x1b", &["of 5"]);
     step("fjjj ", &["[ ] $ command"]);
     step("\r", &["of 2", "8 of 10 kinds"]);

@@ -45,7 +45,7 @@ fn a_plugin_that_misbehaves_costs_one_call() {
         client.ok("misbehave", how("look around")).text,
         r#"{"folders":0,"variables":0,"names":false}"#
     );
-    assert_eq!(client.ok("misbehave", how("use process")).text, "ran\n");
+    assert_eq!(client.ok("misbehave", how("use process")).own_text(), "ran\n");
 
     world.configure("plugins.time_limit = 1000");
     let spinning = client.begin("misbehave", how("spin"));

@@ -64,8 +64,8 @@ pub fn a_reply_says_what_changed() {
         "created late"
     );
     assert_has!(
-        world.serve_text().bash("rm late; echo > new").text,
-        "[created new; deleted late; checkpoint_id=c"
+        world.serve_text().bash("rm late; echo > next").text,
+        "[created next; deleted late; checkpoint_id=c"
     );
 }
 

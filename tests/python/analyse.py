@@ -36,7 +36,7 @@ async def main():
         assert "bash" in [tool.name for tool in (await client.list_tools()).tools]
         await call(client, "write_file", path="sales.csv", content=CSV)
         await call(client, "write_file", path="sum.py", content=SCRIPT)
-        assert await call(client, "bash", command="python3 sum.py") == "summed\n"
+        assert (await call(client, "bash", command="python3 sum.py")).startswith("summed\n[created ")
         assert await call(client, "read_file", path="total.txt") == "total=42"
         await call(client, "write_trace", type="summary", text="Sales come to 42.")
         os.kill(int(Path("server.pid").read_text()), signal.SIGKILL)

@@ -143,7 +143,7 @@ fn find(connection: &Connection, filter: Filter, page: Page) -> rusqlite::Result
             found
         };
         define("mentions", 1, Box::new(mentions))?;
-        condition += " AND (mentions(subject) OR mentions(payload) OR mentions((SELECT o.payload FROM trail o WHERE o.intent = trail.seq)))";
+        condition += " AND ((action != 'files.change' AND mentions(subject)) OR mentions(payload) OR mentions((SELECT o.payload FROM trail o WHERE o.intent = trail.seq)))";
     }
 
     let select = |source: &str,

@@ -100,12 +100,12 @@ impl Database {
         self.write(|connection| learn(connection, changes))
     }
 
-    /// The digests of the present files' content, and perhaps of all that a restore could need.
-    pub fn needed_content(&self, with_history: bool) -> Result<HashSet<String>> {
+    /// The digests of the present files' content, and of what the checkpoints from this number on need.
+    pub fn needed_content(&self, from: i64) -> Result<HashSet<String>> {
         self.scan(|connection| {
-            let mut states = connection.prepare("SELECT state FROM files UNION ALL SELECT before FROM changes WHERE ?1 UNION ALL SELECT after FROM changes WHERE ?1")?;
+            let mut states = connection.prepare("SELECT state FROM files UNION ALL SELECT before FROM changes WHERE coalesce(checkpoint, 0) >= ?1 UNION ALL SELECT after FROM changes WHERE coalesce(checkpoint, 0) >= ?1")?;
             let mut needed = HashSet::new();
-            for state in states.query_map([with_history], |row| row.get(0))? {
+            for state in states.query_map([from], |row| row.get(0))? {
                 if let Some(State { content: Content::Saved(pieces), .. }) = state? {
                     needed.extend(pieces);
                 }

@@ -36,13 +36,14 @@ impl History {
         if single.len() > count {
             doomed.extend(single.split_off(count - count / 10));
         }
-        // The present files cannot be dropped, so history gets a share of what they leave.
+        // The present files and the newest checkpoint stay, so the others get a share of what those leave.
         let size = self.contents.size()?;
-        let present = if size > most / 10 * 8 {
-            self.contents.size_of(&self.database.needed_content(false)?)?.min(most)
-        } else {
-            0
+        let size_from = |number| match size > most / 10 * 8 {
+            true => self.contents.size_of(&self.database.needed_content(number)?).map(|size| size.min(most)),
+            false => Ok(0),
         };
+        let (files, present) =
+            (size_from(i64::MAX)?, size_from(all.first().map_or(0, |newest| newest.number))?);
         let share = |tenths: u64| present + ((most - present) / 10 * tenths).max(most / 50);
         let target = if size > share(8) { share(6) } else { u64::MAX };
         while !doomed.is_empty() || self.contents.size()? > target {
@@ -52,7 +53,7 @@ impl History {
                     format!("The checkpoint {} ({}) was dropped to make room.", whole.id(), whole.label);
                 self.database.post_notice(&whole.id(), &notice)?;
             }
-            self.contents.keep_only(&self.database.needed_content(true)?)?;
+            self.contents.keep_only(&self.database.needed_content(0)?)?;
             doomed = match (single.len(), whole.len()) {
                 _ if self.contents.size()? <= target => break,
                 (length @ 2.., _) => single.split_off(length / 2),
@@ -64,7 +65,8 @@ impl History {
             // There may be room now for files that had none.
             self.doubt_everything();
         }
-        self.since_pruning = (self.contents.size()?, 0);
+        // What the newest one holds can go once it is no longer the newest.
+        self.since_pruning = (if present - files > most / 50 { 0 } else { self.contents.size()? }, 0);
         Ok(())
     }
 }

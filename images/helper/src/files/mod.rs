@@ -82,6 +82,12 @@ pub async fn pack(call: Pack, mut channel: Channel) -> io::Result<()> {
 pub async fn unpack(call: Unpack, channel: Channel) -> io::Result<()> {
     let (from, mut to) = channel.into_inner();
     message::write(&mut to, &Ok::<(), Fault>(())).await?;
-    let unpack = move || archive::unpack(SyncIoBridge::new(from), Path::new(&call.path), &call.name);
-    message::write(&mut to, &tokio::task::spawn_blocking(unpack).await?).await
+    let unpack = move || {
+        let mut from = SyncIoBridge::new(from);
+        (archive::unpack(&mut from, Path::new(&call.path), &call.name), from.into_inner())
+    };
+    let (unpacked, mut from) = tokio::task::spawn_blocking(unpack).await?;
+    message::write(&mut to, &unpacked).await?;
+    // Closing on a sender that is still at work could break the way before this answer has got there.
+    tokio::io::copy(&mut from, &mut tokio::io::sink()).await.map(drop)
 }

@@ -251,6 +251,9 @@ impl Run<'_> {
             ..
         } = self.options;
         let (files, moves) = (self.context.fs.clone(), self.command == FileCommand::Move);
+        if from == "/dev/null" && !moves {
+            return files.write_file(&self.path(to)?, &[]).await.map(|()| Vec::new()).map_err(reason);
+        }
         let follows = !moves
             && (dereference || from.ends_with('/') || !(recursive || archive || no_dereference || dir));
         let (source, present) = (self.find(from, follows).await?, self.look(to, false).await);
