@@ -46,7 +46,9 @@ lint: python
 	@$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	@scripts/lint-python.sh
 
-bench: build
+# The benchmark's own build of dsh makes the images, since it differs from a plain one in its features.
+bench:
+	@$(CARGO) bench --locked --bench speed --no-run
 	@scripts/images.sh "$(DSH)" default builder
 	@scripts/python-env.sh bench-venv tests/bench/requirements.txt
 	@$(CARGO) bench --locked --bench speed -- $(ARGS)

@@ -7,6 +7,13 @@ use serde_json::{Value, json};
 use crate::Samples;
 use crate::harness::{Backend, Client, World};
 
+/// 999 more folders like the first, in far less time than the shell would take.
+const FILL: &str = "
+    CREATE TEMP TABLE numbers AS WITH RECURSIVE up(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM up WHERE n < 1000) SELECT n FROM up;
+    INSERT INTO nodes SELECT NULL, 'workspace', n || '', 'folder', 0, 493, 0, 0, NULL FROM numbers;
+    INSERT INTO nodes SELECT NULL, 'workspace/' || n, name, kind, size, mode, 0, 0, NULL FROM numbers, nodes WHERE folder = 'workspace/1';
+    INSERT INTO pieces SELECT id, 0, CAST(name || char(10) AS BLOB) FROM nodes WHERE kind = 'file' AND modified_ms = 0";
+
 pub fn run() {
     let (small, large) = (World::on(Backend::Sqlite), World::on(Backend::Sqlite));
     let mut python =
@@ -23,11 +30,16 @@ pub fn run() {
     theirs.print("C: chuk-virtual-shell, `echo hi`", "baseline");
     mine.compare("`bash`, `echo hi`, virtual, SQLite", ("C", &theirs), Some(1.0));
 
-    large.configure("reply_after = 170");
-    let mut clients = [ours, large.serve_text()];
-    for (client, folders) in clients.iter_mut().zip([1, 1000]) {
-        client.sh(&format!("mkdir 1; for f in $(seq 100); do echo $f > 1/$f; done; for d in $(seq 2 {folders}); do cp -r 1 $d; done"));
+    for world in [&small, &large] {
+        world.ok(&["exec", "mkdir 1; for f in $(seq 100); do echo $f > 1/$f; done"]);
     }
+    large.ok(&["stop", "default"]);
+    rusqlite::Connection::open(large.path("data/stores/default/files.db"))
+        .unwrap()
+        .execute_batch(FILL)
+        .unwrap();
+    assert_eq!(large.ok(&["exec", "ls | wc -l; cat 1000/7"]), "1000\n7\n");
+    let mut clients = [ours, large.serve_text()];
     let [few, many] =
         Samples::in_turns(500, |kind, _| assert_eq!(clients[kind].sh("ls 1 | wc -l; cat 1/7"), "100\n7\n"));
     few.print("F: list a folder and read a file, 100 files stored", "baseline");

@@ -1,17 +1,14 @@
 //! Gets the keeper's exec stream to the daemon. Passing the descriptors spares every byte a relay.
 
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::mem::MaybeUninit;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
-};
 use tokio::io::Interest;
+
+use crate::descriptors;
 
 /// How long the daemon may take to come up, which includes recovering an interrupted commit.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -32,11 +29,7 @@ pub fn hand_over() -> io::Result<()> {
         }
     };
     let (stdin, stdout) = (io::stdin(), io::stdout());
-    let descriptors = [stdin.as_fd(), stdout.as_fd()];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    rustix::net::sendmsg(&daemon, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
+    descriptors::send(&daemon, &[stdin.as_fd(), stdout.as_fd()])?;
     daemon.read(&mut [0]).map(drop)
 }
 
@@ -51,20 +44,6 @@ pub async fn receive(attacher: &tokio::net::UnixStream) -> io::Result<[OwnedFd; 
     if attacher.peer_cred()?.uid() != rustix::process::getuid().as_raw() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    let take = || {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        rustix::net::recvmsg(
-            attacher,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut control,
-            RecvFlags::CMSG_CLOEXEC,
-        )?;
-        let descriptors: Vec<OwnedFd> = match control.drain().next() {
-            Some(RecvAncillaryMessage::ScmRights(descriptors)) => descriptors.collect(),
-            _ => Vec::new(),
-        };
-        descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData.into())
-    };
+    let take = || descriptors::receive(attacher)?.ok_or_else(|| io::ErrorKind::InvalidData.into());
     attacher.async_io(Interest::READABLE, take).await
 }

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `init UID:GID` | PID 1 | Restarts the daemon |
 //! | `daemon UID:GID` | its child | Answers the sandbox protocol |
-//! | `supervise UID:GID …` | one per task | Keeps the task's processes findable |
+//! | `supervise UID:GID …` | one per running task | Keeps the task's processes findable |
 //! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
 
 #[cfg(not(target_os = "linux"))]
@@ -12,6 +12,7 @@ compile_error!("the helper runs in Linux containers; build it for a Linux target
 
 mod attach;
 mod daemon;
+mod descriptors;
 mod files;
 mod init;
 mod ports;
@@ -34,9 +35,7 @@ fn main() -> ExitCode {
         ["init", user] => user.parse().and_then(init::run),
         ["daemon", user] => user.parse().and_then(|user| daemon::run(user, None)),
         ["daemon", user, fate] => user.parse().and_then(|user| daemon::run(user, Some(fate))),
-        ["supervise", user, shell, ref descriptors @ ..] => {
-            user.parse().and_then(|user| tasks::supervise(user, shell, descriptors))
-        }
+        ["supervise", user, shell] => user.parse().and_then(|user| tasks::supervise(user, shell)),
         ["attach"] => attach::hand_over(),
         _ => Err(io::Error::other("this program is dsh's own and has no commands for people")),
     };

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal};
 
 use super::shell::Shell;
 use super::stream::Stream;
-use super::{Ledger, Task, limits, tree};
+use super::{Task, Tasks, limits, tree};
 use crate::sessions::State;
 
 const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
@@ -21,7 +21,7 @@ const READ_SIZE: usize = 64 << 10;
 const DRAIN_SIZE: usize = 1 << 20;
 
 pub struct Driver {
-    ledger: Arc<Ledger>,
+    tasks: Arc<Tasks>,
     task: Arc<Task>,
     shell: Shell,
     start: Start,
@@ -34,7 +34,7 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(
-        ledger: Arc<Ledger>,
+        tasks: Arc<Tasks>,
         task: Arc<Task>,
         shell: Shell,
         start: Start,
@@ -44,7 +44,7 @@ impl Driver {
         let (start, earlier_memory_kills) =
             (Start { script: String::new(), ..start }, limits::memory_kills());
         Self {
-            ledger,
+            tasks,
             task,
             shell,
             start,
@@ -98,6 +98,7 @@ impl Driver {
         }
 
         let sentence = sentence.borrow().clone();
+        let in_good_order = self.ended && output_final && sentence.is_none();
         if !self.ended {
             // Unless it was condemned, something killed its supervisor, and its group is all we can find.
             control.signal_group(Signal::KILL);
@@ -107,8 +108,10 @@ impl Driver {
             let note = sentence.and_then(|sentence| sentence.note);
             self.task.update(true, |info| info.note = note.or(info.note.take()));
         }
-        self.ledger.retire(&self.task);
-        let _ = self.shell.supervisor.wait().await;
+        self.tasks.ledger.retire(&self.task);
+        if in_good_order {
+            self.tasks.shells.recycle(self.start.launch, self.shell);
+        }
     }
 
     fn take_output(&mut self, index: usize, data: Vec<u8>) {
@@ -160,7 +163,7 @@ impl Driver {
         let (states, followed) = ((self.state.clone(), new_state), self.follower.is_some());
         let ending =
             Ending { exit_code, sentence, notes, states, started: self.started, output_closed, followed };
-        self.ledger.conclude(&self.task, &self.start, ending);
+        self.tasks.ledger.conclude(&self.task, &self.start, ending);
         (self.ended, self.follower) = (true, None);
         output_closed
     }

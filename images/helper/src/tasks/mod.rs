@@ -76,7 +76,7 @@ impl Tasks {
         }
 
         let launch = start.launch.clone();
-        tokio::spawn(Driver::new(self.ledger.clone(), task.clone(), shell, start, state, follower).run());
+        tokio::spawn(Driver::new(self.clone(), task.clone(), shell, start, state, follower).run());
         let (tasks, running) = (self.clone(), task.clone());
         tokio::spawn(async move {
             // A quick command, and its answer, go first.

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -15,12 +15,12 @@ use dsh_protocol::process::{Launch, WindowSize};
 use dsh_protocol::{Fault, HOME_DIR};
 use dsh_sandbox::sessions::MAX_STATE_BYTES;
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::stream::Stream;
+use super::supervisor::Supervisor;
 use crate::lock;
 use crate::sessions::State;
 use crate::sessions::script::{self, Dialect};
@@ -60,10 +60,13 @@ pub struct Shells {
     user_name: String,
     /// Oldest first.
     spares: Mutex<VecDeque<(Launch, Shell)>>,
+    /// Those whose last task had [`Mode::Pipes`].
+    idle: Mutex<Vec<(Launch, Supervisor)>>,
 }
 
 pub struct Shell {
-    pub supervisor: tokio::process::Child,
+    supervisor: Supervisor,
+    mode: Mode,
     pub report: Stream,
     /// Standard output and standard error. A terminal has only the first.
     pub outputs: [Option<Arc<Stream>>; 2],
@@ -96,7 +99,7 @@ impl Control {
 
 impl Shells {
     pub fn new(user: User, user_name: String) -> Self {
-        Self { user, user_name, spares: Mutex::default() }
+        Self { user, user_name, spares: Mutex::default(), idle: Mutex::default() }
     }
 
     pub fn take(&self, launch: &Launch, mode: Mode) -> Result<Shell, Fault> {
@@ -123,7 +126,25 @@ impl Shells {
         }
     }
 
+    /// Keeps the supervisor of a task that ended in good order, for another.
+    pub fn recycle(&self, launch: Launch, shell: Shell) {
+        let mut idle = lock(&self.idle);
+        if shell.mode == Mode::Pipes && idle.len() < SPARES {
+            idle.push((launch, shell.supervisor));
+        }
+    }
+
     fn spawn(&self, launch: &Launch, mode: Mode) -> Result<Shell, Fault> {
+        // One that a command has killed meanwhile refuses the shell.
+        while mode == Mode::Pipes
+            && let Some((used_for, supervisor)) = lock(&self.idle).pop()
+        {
+            if used_for == *launch
+                && let Ok(shell) = Shell::open(self.user, supervisor, mode)
+            {
+                return Ok(shell);
+            }
+        }
         let image_path = env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned());
         let program = find_shell(launch.shell.as_deref(), &image_path)?;
         let path = launch.environment.get("PATH").unwrap_or(&image_path);
@@ -140,7 +161,8 @@ impl Shells {
         environment.extend(launch.environment.iter().map(|(name, value)| (name.as_str(), value.into())));
         environment.insert("PATH", format!("{HOME_DIR}/bin:{HOME_DIR}/.local/bin:{path}").into());
 
-        Shell::spawn(self.user, &program, environment, mode)
+        Supervisor::start(self.user, &program, environment)
+            .and_then(|supervisor| Shell::open(self.user, supervisor, mode))
             .map_err(|error| Fault::io("Cannot start a shell", &error))
     }
 }
@@ -164,62 +186,57 @@ fn find_shell(wanted: Option<&str>, path: &str) -> Result<PathBuf, Fault> {
 }
 
 impl Shell {
-    fn spawn(
-        user: User,
-        program: &Path,
-        environment: BTreeMap<&str, OsString>,
-        mode: Mode,
-    ) -> io::Result<Self> {
+    fn open(user: User, supervisor: Supervisor, mode: Mode) -> io::Result<Self> {
         // Reopening a descriptor, as `> /dev/stderr` does, takes owning it.
         let owned = |fd: OwnedFd| fchown(&fd, Some(user.uid), None).map(|()| fd);
         let pipe =
             || pipe_with(PipeFlags::CLOEXEC).map_err(io::Error::from).and_then(|(r, w)| Ok((owned(r)?, w)));
         let memory_file = || memfd_create("dsh", MemfdFlags::CLOEXEC).map(File::from);
 
-        let mut command = crate::myself("supervise", user);
-        command.arg(program).envs(environment);
         let (mut input, mut terminal) = (None, None);
-        let outputs = if let Mode::Terminal(size) | Mode::Console(size) = mode {
+        let (outputs, [stdin, stdout, stderr]) = if let Mode::Terminal(size) | Mode::Console(size) = mode {
             let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
             let master = openpt(flags)?;
             unlockpt(&master)?;
             let slave = owned(ioctl_tiocgptpeer(&master, flags)?)?;
-            command.stdin(slave.try_clone()?).stdout(slave.try_clone()?).stderr(slave);
             let master = terminal.insert(Arc::new(Stream::new(master)?));
             master.resize(size)?;
-            [Some(master.clone()), None]
+            ([Some(master.clone()), None], [slave.try_clone()?, slave.try_clone()?, slave])
         } else {
             let ((stdout, stdout_end), (stderr, stderr_end)) = (pipe()?, pipe()?);
-            command.stdin(std::process::Stdio::null()).stdout(stdout_end).stderr(stderr_end);
-            if mode == Mode::PipesWithInput {
+            let stdin_end = if mode == Mode::PipesWithInput {
                 let (stdin_end, stdin) = pipe()?;
-                command.stdin(stdin_end);
                 input = Some(Stream::new(stdin)?);
-            }
-            [Some(Arc::new(Stream::new(stdout)?)), Some(Arc::new(Stream::new(stderr)?))]
+                stdin_end
+            } else {
+                File::open("/dev/null")?.into()
+            };
+            (
+                [Some(Arc::new(Stream::new(stdout)?)), Some(Arc::new(Stream::new(stderr)?))],
+                [stdin_end, stdout_end, stderr_end],
+            )
         };
 
-        let is_bash =
-            program.file_name().and_then(OsStr::to_str).is_some_and(|name| name.starts_with("bash"));
-        let dialect = if is_bash { Dialect::Bash } else { Dialect::Posix };
+        let dialect = supervisor.dialect;
         let ((report, report_end), (prelude_end, prelude)) = (pipe_with(PipeFlags::CLOEXEC)?, pipe()?);
         let (driver, script, dump) = (memory_file()?, memory_file()?, memory_file()?);
         driver.write_all_at(script::driver(dialect).as_bytes(), 0)?;
-        // They are inherited where they are, since moving them would take a fork, and that costs
-        // more than a command does. Only this thread starts processes.
-        let inherited: [OwnedFd; 5] =
-            [report_end, driver.into(), prelude_end, dump.try_clone()?.into(), script.try_clone()?.into()];
-        for fd in &inherited {
-            fcntl_setfd(fd, FdFlags::empty())?;
-            command.arg(fd.as_raw_fd().to_string());
-        }
-        let supervisor = tokio::process::Command::from(command).spawn()?;
-        drop(inherited);
-        let pid = supervisor.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
+        supervisor.assign(&[
+            report_end,
+            stdin,
+            stdout,
+            stderr,
+            driver.into(),
+            prelude_end,
+            dump.try_clone()?.into(),
+            script.try_clone()?.into(),
+        ])?;
+        let pid =
+            supervisor.process.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
         let control =
             Control { supervisor: pid, shell: Arc::default(), terminal, input: Arc::new(input.into()) };
         let (report, prelude) = (Stream::new(report)?, Some(Stream::new(prelude)?));
-        Ok(Self { supervisor, report, outputs, dialect, control, prelude, command: script, dump })
+        Ok(Self { supervisor, mode, report, outputs, dialect, control, prelude, command: script, dump })
     }
 
     pub fn control(&self) -> Control {
@@ -229,7 +246,7 @@ impl Shell {
     /// False if a command has killed this spare, as `pkill bash` does.
     fn is_waiting(&mut self) -> bool {
         let exit_reported = rustix::io::ioctl_fionread(&self.report).is_ok_and(|bytes| bytes > 4);
-        !exit_reported && matches!(self.supervisor.try_wait(), Ok(None))
+        !exit_reported && matches!(self.supervisor.process.try_wait(), Ok(None))
     }
 
     /// Gives the shell its command and the state to run it in.

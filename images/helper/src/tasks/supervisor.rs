@@ -1,24 +1,32 @@
 //! The parent of a task's shell. As a subreaper it inherits whatever the task orphans, so every
 //! process of the task stays below it, however it detaches.
 //!
-//! It reports three native-endian `i32`s: the shell's pid; then its exit code, and whether it left
-//! other processes behind.
+//! Starting one costs as much as a shell does, so it serves one task after another. Each comes as
+//! [`Descriptors`] on its standard input. For each it reports three native-endian `i32`s: the shell's
+//! pid; then its exit code, and whether it left other processes behind. The report closes when none is left.
 
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use rustix::io::{Errno, FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Pid, WaitOptions, getpid, getuid, ioctl_tiocsctty, set_child_subreaper, setsid, wait};
-use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin};
+use rustix::stdio::stdin;
 
-use crate::sessions::script::{COMMAND_FD, DRIVER_FD, DUMP_FD, PRELUDE_FD};
+use crate::descriptors;
+use crate::sessions::script::{COMMAND_FD, DRIVER_FD, DUMP_FD, Dialect, PRELUDE_FD};
 use crate::user::User;
 
-/// Where the shell finds what the daemon opened for it.
+/// The report; standard input, output and error; and what the shell finds at [`SHELL_FDS`].
+pub type Descriptors = [OwnedFd; 8];
+
 const SHELL_FDS: [RawFd; 4] = [DRIVER_FD, PRELUDE_FD, DUMP_FD, COMMAND_FD];
 
 /// What shells answer when a command cannot be started.
@@ -26,44 +34,57 @@ const CANNOT_EXECUTE: i32 = 126;
 
 const OOM_SCORE: &str = "/proc/self/oom_score_adj";
 
-/// `descriptors` are the numbers of the report's pipe and of [`SHELL_FDS`], as they were inherited.
-pub fn supervise(user: User, shell: &str, descriptors: &[&str]) -> io::Result<()> {
-    // All leave their numbers before any takes a new one.
-    let mut moved = Vec::new();
-    for number in descriptors {
-        let number: RawFd = number.parse().map_err(io::Error::other)?;
-        #[allow(unsafe_code)]
-        // SAFETY: the daemon opens this descriptor for us, and nothing else here uses its number.
-        let inherited = unsafe { OwnedFd::from_raw_fd(number) };
-        moved.push(fcntl_dupfd_cloexec(inherited, COMMAND_FD + 1)?);
+/// The daemon's handle on one. Dropping it has it leave, once its task is over.
+pub struct Supervisor {
+    pub process: tokio::process::Child,
+    pub dialect: Dialect,
+    line: UnixStream,
+}
+
+impl Supervisor {
+    /// All its shells are this program, with these variables.
+    pub fn start(user: User, shell: &Path, environment: BTreeMap<&str, OsString>) -> io::Result<Self> {
+        let (line, theirs) = UnixStream::pair()?;
+        let mut command = crate::myself("supervise", user);
+        command
+            .arg(shell)
+            .envs(environment)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let is_bash = shell.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"bash"));
+        let dialect = if is_bash { Dialect::Bash } else { Dialect::Posix };
+        Ok(Self { process: tokio::process::Command::from(command).spawn()?, dialect, line })
     }
-    let mut moved = moved.into_iter();
-    let mut report = File::from(moved.next().ok_or(io::ErrorKind::InvalidInput)?);
-    let mut placed = Vec::new();
-    for (fd, number) in moved.zip(SHELL_FDS) {
-        let fd = fcntl_dupfd_cloexec(fd, number)?;
-        fcntl_setfd(&fd, FdFlags::empty())?;
-        placed.push(fd);
+
+    pub fn assign(&self, descriptors: &Descriptors) -> io::Result<()> {
+        descriptors::send(&self.line, &descriptors.each_ref().map(AsFd::as_fd))
     }
+}
+
+pub fn supervise(user: User, shell: &str) -> io::Result<()> {
     set_child_subreaper(Some(getpid()))?;
-
-    // The shell inherits the raised score: short of memory, the kernel kills a task and not the helper.
     let own_score = fs::read(OOM_SCORE).unwrap_or_default();
-    let _ = fs::write(OOM_SCORE, "1000");
-    let spawned = spawn(user, shell);
-    let _ = fs::write(OOM_SCORE, own_score);
-    let shell = match spawned {
-        Ok(child) => Pid::from_child(&child),
-        Err(error) => {
-            eprintln!("dsh: cannot start {shell}: {error}");
-            return report.write_all(&[0, CANNOT_EXECUTE, 0].map(i32::to_ne_bytes).concat());
-        }
-    };
-    // The task's output ends when the task's own processes have closed it.
-    let null = File::open("/dev/null")?;
-    dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?;
-    report.write_all(&shell.as_raw_pid().to_ne_bytes())?;
+    let score = File::options().write(true).open(OOM_SCORE).ok();
+    let set_score = |value: &[u8]| score.as_ref().map(|mut score| score.write_all(value));
+    while let Some([report, others @ ..]) = descriptors::receive::<8>(stdin())? {
+        let mut report = File::from(report);
+        // The shell inherits the raised score: short of memory, the kernel kills a task and not the helper.
+        set_score(b"1000");
+        let spawned = spawn(user, shell, others);
+        set_score(&own_score);
+        // The daemon may have dropped a shell that it did not need.
+        let _ = match spawned {
+            Ok(child) => follow(Pid::from_child(&child), &mut report),
+            Err(_) => report.write_all(&[0, CANNOT_EXECUTE, 0].map(i32::to_ne_bytes).concat()),
+        };
+    }
+    Ok(())
+}
 
+/// Returns when the task has no process left.
+fn follow(shell: Pid, report: &mut File) -> io::Result<()> {
+    report.write_all(&shell.as_raw_pid().to_ne_bytes())?;
     loop {
         match wait(WaitOptions::empty()) {
             Ok(Some((pid, status))) if pid == shell => {
@@ -80,9 +101,15 @@ pub fn supervise(user: User, shell: &str, descriptors: &[&str]) -> io::Result<()
     }
 }
 
-fn spawn(user: User, shell: &str) -> io::Result<Child> {
-    let mut command = Command::new(shell);
-    command.arg(format!("/dev/fd/{DRIVER_FD}"));
+/// All the descriptors are closed here afterwards, so the task's output ends when its own processes have closed it.
+fn spawn(user: User, shell: &str, [input, output, errors, others @ ..]: [OwnedFd; 7]) -> io::Result<Child> {
+    // The received ones have low numbers, so these are free.
+    let place = |(fd, number)| {
+        fcntl_dupfd_cloexec(fd, number).and_then(|fd| fcntl_setfd(&fd, FdFlags::empty()).map(|()| fd))
+    };
+    let _placed = others.into_iter().zip(SHELL_FDS).map(place).collect::<Result<Vec<_>, _>>()?;
+    let (mut command, mut complaints) = (Command::new(shell), File::from(errors.try_clone()?));
+    command.arg(format!("/dev/fd/{DRIVER_FD}")).stdin(input).stdout(output).stderr(errors);
     if getuid().is_root() {
         command.uid(user.uid).gid(user.gid);
     }
@@ -97,13 +124,16 @@ fn spawn(user: User, shell: &str) -> io::Result<Child> {
         });
     }
     // Out of processes: the daemon is about to free some.
-    for _ in 0..40 {
+    let mut pauses = 0..40;
+    loop {
         match command.spawn() {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && pauses.next().is_some() => {
                 std::thread::sleep(Duration::from_millis(50))
             }
-            spawned => return spawned,
+            spawned => {
+                return spawned
+                    .inspect_err(|error| drop(writeln!(complaints, "dsh: cannot start {shell}: {error}")));
+            }
         }
     }
-    command.spawn()
 }
