@@ -45,6 +45,7 @@ lint: python
 	cargo fmt --all --check
 	@$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	@scripts/lint-python.sh
+	@scripts/lint-licences.sh
 
 # The benchmark's own build of dsh makes the images, since it differs from a plain one in its features.
 bench:

@@ -14,8 +14,16 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// In the order of the tool list.
 const PLUGINS: [&str; 7] = ["shell", "files", "ports", "audit", "projects", "toolsmith", "checkpoints"];
 const RUNNERS: [&str; 2] = ["shell", "javascript"];
-const SOURCES: [&str; 6] =
-    ["images/default", "images/builder", "plugins/sdk", "plugins/python", "plugins/templates", "wit"];
+const SOURCES: [&str; 8] = [
+    "examples",
+    "images/default",
+    "images/builder",
+    "images/server",
+    "plugins/sdk",
+    "plugins/python",
+    "plugins/templates",
+    "wit",
+];
 
 const WASM: &str = "wasm32-unknown-unknown";
 const PROFILE: &str = "embedded";
@@ -23,7 +31,7 @@ const PROFILE: &str = "embedded";
 fn main() -> Result<()> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).parent().ok_or("no workspace")?.to_owned();
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["wit", "plugins", "protocol", "sandbox", "images", "Cargo.toml", "Cargo.lock"] {
+    for input in ["examples", "wit", "plugins", "protocol", "sandbox", "images", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     println!("cargo::rerun-if-env-changed=DSH_WASM_RUSTC");

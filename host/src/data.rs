@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::stored::{self, About, Stored};
+use crate::surroundings::Surroundings;
 use crate::{Fault, Result};
 
 const DATA_VARIABLE: &str = "DSH_DATA_DIR";
@@ -39,10 +40,15 @@ impl DataDir {
     /// Opens the folder that the environment names, or the platform's, making it if need be.
     pub fn open() -> Result<Self> {
         let named = |variable| env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let root = named(DATA_VARIABLE).or_else(|| Some(dirs::data_dir()?.join("dsh")));
+        let root = named(DATA_VARIABLE)
+            .or_else(|| Some(platform_folder("XDG_DATA_HOME", ".local/share")?.join("dsh")));
         let root =
             root.ok_or_else(|| Fault::failed(format!("There is no home folder. Set {DATA_VARIABLE}.")))?;
-        make_private(&root)?;
+        let advise = |fault: Fault| Fault {
+            message: format!("{fault} Set {DATA_VARIABLE} to a folder that dsh can write."),
+            ..fault
+        };
+        make_private(&root).map_err(advise)?;
         let root = fs::canonicalize(&root).about(&root)?;
 
         let path = root.join("data.json");
@@ -105,6 +111,11 @@ impl DataDir {
         self.root().join("host.db")
     }
 
+    /// Why it would be lost with the container that dsh runs in, if it would.
+    pub fn persistence_warning(&self) -> Option<String> {
+        Surroundings::here().warning("dsh's data folder", self.root())
+    }
+
     /// dsh again, on this folder, in one of its internal roles.
     pub fn command(&self, role: &str) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(self.program());
@@ -118,4 +129,18 @@ impl DataDir {
 pub fn make_private(path: &Path) -> Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path)).about(path)?;
     DirBuilder::new().recursive(true).mode(0o700).create(path).about(path)
+}
+
+/// For sockets whose path in the data folder would be too long.
+pub fn spare_socket_folder() -> PathBuf {
+    format!("/tmp/dsh-{}", rustix::process::getuid().as_raw()).into()
+}
+
+/// Where applications keep such things: what the XDG variable or its default names, or the one folder of macOS.
+pub fn platform_folder(variable: &str, default: &str) -> Option<PathBuf> {
+    if cfg!(target_os = "macos") {
+        return Some(env::home_dir()?.join("Library/Application Support"));
+    }
+    let named = env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    named.or_else(|| Some(env::home_dir()?.join(default)))
 }

@@ -14,6 +14,8 @@ mod capability;
 
 mod plugin;
 
+mod import;
+
 mod keeper;
 
 mod history;
@@ -28,9 +30,12 @@ mod settings;
 
 mod data;
 
+mod surroundings;
+
 mod embedded;
 mod stored;
 mod text;
+mod typed;
 
 use dsh_protocol::{Fault, FaultKind};
 

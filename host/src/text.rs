@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use dsh_protocol::secrets::Mask;
+use serde_json::Value;
+
 /// At most about `limit` bytes of `text`: its start and its end.
 pub fn abridge(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
@@ -36,6 +39,26 @@ pub fn inert(text: &str) -> String {
     safe
 }
 
+/// Masks every string and key.
+pub fn mask_json(mask: &Mask, value: &mut Value) {
+    match value {
+        _ if mask.is_empty() => {}
+        Value::String(text) => *text = mask.apply(text).into_owned(),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_json(mask, item)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| mask_json(mask, field));
+            let masked = |(key, field): (String, Value)| (mask.apply(&key).into_owned(), field);
+            *fields = std::mem::take(fields).into_iter().map(masked).collect();
+        }
+        Value::Number(number) => {
+            if let Cow::Owned(masked) = mask.apply(&number.to_string()) {
+                *value = masked.into();
+            }
+        }
+        Value::Null | Value::Bool(_) => {}
+    }
+}
+
 /// " Did you mean `x`?" for the candidate closest to `wrong`, if one is close.
 pub fn did_you_mean<'a>(wrong: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let wrong = glimpse(wrong).to_lowercase();
@@ -52,18 +75,6 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''")).into()
-    }
-}
-
-/// The text of a file that a person saved: UTF-8 or, with a byte-order mark, UTF-16.
-pub fn decode_file(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        char::decode_utf16(rest.as_chunks().0.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
     }
 }
 

@@ -13,7 +13,7 @@ RUN apt-get update \
 
 # The project's user has the host user's id, which is not known yet.
 RUN echo 'ALL ALL=(ALL:ALL) NOPASSWD: ALL' > /etc/sudoers.d/dsh \
- && echo 'Defaults env_keep += "DEBIAN_FRONTEND"' >> /etc/sudoers.d/dsh \
+ && echo 'Defaults env_keep += "DEBIAN_FRONTEND http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY"' >> /etc/sudoers.d/dsh \
  && chmod 440 /etc/sudoers.d/dsh
 
 WORKDIR /workspace

@@ -52,6 +52,7 @@ calls! {
         sandbox::Watch -> (),
         sandbox::Listeners -> Vec<std::net::SocketAddr>,
         sandbox::Connect -> (),
+        sandbox::Accept -> (),
         sandbox::EndTasks -> (),
         process::Start -> Option<process::Progress>,
         process::Wait -> process::Progress,
@@ -79,6 +80,14 @@ calls! {
 impl Request {
     /// Whether the stream goes on after the answer.
     pub fn is_streaming(&self) -> bool {
-        matches!(self, Self::Watch(_) | Self::Connect(_) | Self::Run(_) | Self::Pack(_) | Self::Unpack(_))
+        matches!(
+            self,
+            Self::Watch(_)
+                | Self::Connect(_)
+                | Self::Accept(_)
+                | Self::Run(_)
+                | Self::Pack(_)
+                | Self::Unpack(_)
+        )
     }
 }

@@ -14,6 +14,7 @@ pub mod message;
 pub mod mux;
 pub mod process;
 pub mod sandbox;
+pub mod secrets;
 
 pub use call::{Answer, Call, Request};
 pub use fault::{Fault, FaultKind};

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::secrets::Mask;
+
 /// The most output that one [`ReadOutput`] returns.
 pub const MAX_READ: u64 = 4 << 20;
 
@@ -17,6 +19,17 @@ pub struct Launch {
     pub shell: Option<String>,
     pub directory: String,
     pub environment: BTreeMap<String, String>,
+    /// The variables whose values are masked in the output.
+    pub secrets: Vec<String>,
+    /// Whether the way out is the helper's proxy.
+    pub proxy: bool,
+}
+
+impl Launch {
+    pub fn mask(&self) -> Mask {
+        let named = |name| self.environment.get_key_value(name);
+        Mask::new(self.secrets.iter().filter_map(named).map(|(name, value)| (&**name, &**value)))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -36,6 +36,11 @@ pub struct Connect {
     pub port: u16,
 }
 
+/// Waits for a connection to the helper's proxy. After the answer comes `()` when there is one, and
+/// then the stream is that connection.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Accept {}
+
 /// Cancels every task, ahead of a stop.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EndTasks {

@@ -133,7 +133,8 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
     /// so that a crash cannot hide it or let a repeat run it again.
     pub fn enlist(&self, start: &Start, control: C) -> Result<(Arc<Task<C>>, Arc<S>), Fault> {
         self.admit(start)?;
-        let command: String = start.script.chars().take(COMMAND_CHARS).collect();
+        let mask = start.launch.mask();
+        let command: String = mask.apply(&start.script).chars().take(COMMAND_CHARS).collect();
         let state = match &start.session {
             Some(id) => self.sessions.enter(self.vouch(id), &command)?,
             None => Arc::default(),
@@ -156,7 +157,7 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
             stderr_size: 0,
             note: None,
         };
-        let task = Task::create(&self.folder, info, control);
+        let task = Task::create(&self.folder, info, &mask, control);
         lock(&self.all).push_back(task.clone());
         lock(&self.live).push(task.clone());
         self.stirred.notify_one();

@@ -245,7 +245,7 @@ fn missing(id: &str) -> Fault {
 mod tests {
     use super::*;
 
-    impl State for () {
+    impl State for u8 {
         fn directory(&self) -> Option<String> {
             None
         }
@@ -254,7 +254,7 @@ mod tests {
             Vec::new()
         }
 
-        fn differs_from(&self, (): &Self) -> bool {
+        fn differs_from(&self, _: &Self) -> bool {
             false
         }
     }
@@ -262,13 +262,13 @@ mod tests {
     #[test]
     fn an_expired_session_is_an_error_even_while_its_task_is_known() {
         let folder = tempfile::tempdir().unwrap();
-        let sessions = Sessions::<()>::open(folder.path().into());
+        let sessions = Sessions::<u8>::open(folder.path().into());
         let id = |number: usize| generated_id(&format!("{number:08x}"));
-        sessions.save(&id(0), "cd /", ()).unwrap();
+        sessions.save(&id(0), "cd /", 1).unwrap();
         lock(&sessions.all).get_mut(&id(0)).unwrap().used_ms -= 1;
-        (1..=MAX_GENERATED).for_each(|number| sessions.save(&id(number), "cd /", ()).unwrap());
+        (1..=MAX_GENERATED).for_each(|number| sessions.save(&id(number), "cd /", 1).unwrap());
 
-        let sessions = Sessions::<()>::open(folder.path().into());
+        let sessions = Sessions::<u8>::open(folder.path().into());
         let error = sessions.enter(Key { id: &id(0), witnessed: true }, "pwd").unwrap_err();
         assert!(error.message.contains("expired"));
         assert_eq!(sessions.list().len(), MAX_GENERATED);

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use dsh_protocol::process::{self as wire, Channel, Chunk, EXCERPT, Progress, Status};
+use dsh_protocol::secrets::{Filter, Mask};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
@@ -41,6 +42,8 @@ pub struct Sentence {
 struct State<C> {
     info: wire::Task,
     log: Log,
+    /// By channel.
+    filters: [Filter; 2],
     /// Present while the task has processes.
     control: Option<C>,
 }
@@ -54,9 +57,9 @@ struct Record {
 }
 
 impl<C: Clone> Task<C> {
-    pub(crate) fn create(folder: &Path, info: wire::Task, control: C) -> Arc<Self> {
-        let log = Log::new(folder.join(&info.id));
-        let task = Self::new(folder, State { info, log, control: Some(control) });
+    pub(crate) fn create(folder: &Path, info: wire::Task, mask: &Mask, control: C) -> Arc<Self> {
+        let (log, filters) = (Log::new(folder.join(&info.id)), [mask.filter(), mask.filter()]);
+        let task = Self::new(folder, State { info, log, filters, control: Some(control) });
         task.save(false);
         task
     }
@@ -72,7 +75,7 @@ impl<C: Clone> Task<C> {
     }
 
     pub fn info(&self) -> wire::Task {
-        let State { info, log, control } = &*lock(&self.state);
+        let State { info, log, control, .. } = &*lock(&self.state);
         let mut info = wire::Task { output_size: log.size(), stderr_size: log.stderr_size(), ..info.clone() };
         info.lingering &= control.is_some();
         if info.status == Status::Running {
@@ -128,11 +131,24 @@ impl<C: Clone> Task<C> {
         let _ = tokio::time::timeout(KILL_PATIENCE, self.until(|state| state.control.is_none())).await;
     }
 
-    /// Logs output and returns its offset.
-    pub fn append(&self, channel: Channel, data: &[u8]) -> u64 {
-        let offset = lock(&self.state).log.append(channel, data);
+    /// Logs output, less any secrets, and returns what was logged.
+    pub fn append(&self, channel: Channel, data: Vec<u8>) -> Chunk {
+        self.log(channel, |filter| filter.push(data))
+    }
+
+    /// Logs what was held back as the possible start of a secret, now that no more is coming.
+    pub fn flush(&self) -> impl Iterator<Item = Chunk> + use<C> {
+        let held = [Channel::Stdout, Channel::Stderr].map(|channel| self.log(channel, Filter::flush));
+        held.into_iter().filter(|chunk| !chunk.data.is_empty())
+    }
+
+    fn log(&self, channel: Channel, take: impl FnOnce(&mut Filter) -> Vec<u8>) -> Chunk {
+        let mut state = lock(&self.state);
+        let data = take(&mut state.filters[channel as usize]);
+        let offset = if data.is_empty() { state.log.size() } else { state.log.append(channel, &data) };
+        drop(state);
         self.changes.send_replace(());
-        offset
+        Chunk { channel, offset, data }
     }
 
     pub fn set_lingering(&self, lingering: bool) {
@@ -190,7 +206,7 @@ pub fn load_all<C: Clone>(folder: &Path, lost_note: &str) -> VecDeque<Arc<Task<C
         let sizes = output_closed.then_some((info.output_size, info.stderr_size));
         let (was_running, log) =
             (info.status == Status::Running, Log::reopen(folder.join(id), &paths, sizes));
-        let task = Task::new(folder, State { info, log, control: None });
+        let task = Task::new(folder, State { info, log, filters: Default::default(), control: None });
         if was_running {
             task.update(true, |info| (info.status, info.note) = (Status::Lost, Some(lost_note.to_owned())));
         }

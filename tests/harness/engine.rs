@@ -39,7 +39,7 @@ impl PrivateEngine {
 
     /// Points the world at the engine, which has the busybox image.
     fn new(world: &mut World, script: String) -> Self {
-        world.write("daemon.json", "{}");
+        world.write("daemon.json", r#"{"runtimes": {"another": {"path": "runc"}}}"#);
         world.variables.push(("DOCKER_HOST", format!("unix://{}", world.path("engine.sock").display())));
         let mut engine = Self { folder: world.folder.path().to_owned(), script, process: None };
         engine.start();
@@ -71,8 +71,8 @@ impl PrivateEngine {
     }
 
     fn as_root(&self, script: &str) -> Command {
-        let mut command = Command::new(if rustix::process::getuid().is_root() { "env" } else { "sudo" });
-        command.args(["unshare", "--mount", "sh", "-c", script]).current_dir(&self.folder);
+        let mut command = super::as_root("unshare");
+        command.args(["--mount", "sh", "-c", script]).current_dir(&self.folder);
         command
     }
 }

@@ -80,7 +80,7 @@ impl World {
         // Once for all tests, so that no server starts a compiler that would outlive its test.
         BUILT_IN.get_or_init(|| {
             let _ = fs::remove_dir_all(&cache);
-            world.ok(&["compile", "--built-in"]);
+            run(world.command(&["compile", "--built-in"]).env("DSH_DATA_DIR", world.path("compiling"))).ok();
             fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()).collect()
         });
         if backend != Backend::Docker {
@@ -104,15 +104,25 @@ impl World {
                 .unwrap();
             fs::set_permissions(&world.folder, fs::Permissions::from_mode(0o755)).unwrap();
             chown(&world.folder, Some(user.0), Some(user.1)).unwrap();
-            // That user cannot reach the shared cache, and gets a copy.
-            let cache = world.path("cache");
-            run(Command::new("install").args(["-o", "1234", "-d"]).arg(&cache)).ok();
-            run(Command::new("install").args(["-o", "1234"]).args(BUILT_IN.wait()).arg(&cache)).ok();
-            world.variables[1].1 = cache.display().to_string();
+            world.variables[1].1 = world.copy_of_cache("1234");
             world.variables.push(("HOME", world.folder.path().display().to_string()));
             (world.program, world.user) = (program, Some(user));
         }
         world
+    }
+
+    /// For a user who cannot reach the shared one.
+    pub fn copy_of_cache(&self, owner: &str) -> String {
+        let cache = self.path("cache");
+        run(as_root("install").args(["-o", owner, "-d"]).arg(&cache)).ok();
+        run(as_root("install").args(["-o", owner]).args(BUILT_IN.wait()).arg(&cache)).ok();
+        cache.display().to_string()
+    }
+
+    /// What the engine says of a project's container.
+    pub fn inspect(&self, project: &str) -> Value {
+        let said = run(self.command_for("docker").args(["inspect", &self.container(project)])).ok();
+        serde_json::from_str::<Value>(&said).unwrap()[0].take()
     }
 
     pub fn uid(&self) -> u32 {
@@ -289,6 +299,12 @@ pub fn run(command: &mut Command) -> Ran {
         stdout: text(&output.stdout),
         stderr: text(&output.stderr),
     }
+}
+
+pub fn as_root(program: &str) -> Command {
+    let mut command = Command::new(if rustix::process::getuid().is_root() { "env" } else { "sudo" });
+    command.arg(program);
+    command
 }
 
 #[track_caller]

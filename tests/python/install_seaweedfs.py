@@ -10,7 +10,8 @@ from rattler import Gateway, VirtualPackage, install, solve
 
 async def install_seaweedfs(prefix, cache):
     gateway = Gateway(cache_dir=cache / "index")
-    records = await solve(["conda-forge"], ["seaweedfs==4.18"], gateway=gateway, virtual_packages=VirtualPackage.detect())
+    machine = VirtualPackage.detect()
+    records = await solve(["conda-forge"], ["seaweedfs==4.18"], gateway=gateway, virtual_packages=machine)
     await install(records, prefix, cache_dir=cache / "packages", show_progress=False)
 
 

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use dsh_virtual::{Bind, Limits, Plan, Sandbox, Storage};
+use dsh_virtual::{Bind, Limits, Plan, Sandbox};
 
 use super::{Backend, Extent, Inspection, Progress, State, Wire};
 use crate::data::make_private;
@@ -64,7 +64,7 @@ fn follow_limits(project: Project) -> impl Fn() -> Option<Limits> {
         let stamp =
             fs::metadata(project.settings_path()).and_then(|file| Ok((file.modified()?, file.len()))).ok();
         let changed = std::mem::replace(&mut *lock(&seen), stamp) != stamp;
-        let edited = changed.then(|| Project::open(&project.data, &project.name).ok()).flatten();
+        let edited = changed.then(|| project.reopen().ok()).flatten();
         edited.map(|project| project.settings.limits.unwrap_or_default()).or(lock(&first).take())
     }
 }
@@ -78,10 +78,7 @@ impl Backend for Embedded {
             (false, true) => State::Stopped,
             (false, false) => State::Missing,
         };
-        let fleeting = self.0.storage() == Some(&Storage::Memory);
-        let warnings =
-            fleeting.then(|| "Its files are in memory, and are lost whenever it stops.".to_owned());
-        Ok(Inspection { state, id: None, warnings: warnings.into_iter().collect() })
+        Ok(Inspection { state, id: None, warnings: super::memory_warning(&self.0).into_iter().collect() })
     }
 
     async fn fetch(&self, _: Progress<'_>) -> Result<()> {

@@ -3,6 +3,7 @@
 
 pub mod docker;
 mod embedded;
+mod placement;
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -10,7 +11,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::project::{Blueprint, Project};
 use crate::settings::{BackendKind, Config};
+use crate::surroundings::{self, Container, Surroundings};
 use crate::{Fault, Result};
+pub use placement::Placement;
 
 /// Told what slow work is doing, a line at a time.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
@@ -77,7 +80,7 @@ pub const VIRTUAL_BRIEF: &str = "It runs in dsh's embedded shell: bash, the usua
 
 /// For a new project: the operator's choice, or else Docker if there is an engine, even one that is asleep.
 pub fn choose(config: &Config) -> Result<BackendKind> {
-    let by_machine = || if docker::is_installed() { BackendKind::Docker } else { BackendKind::Virtual };
+    let by_machine = || if surroundings::has_engine() { BackendKind::Docker } else { BackendKind::Virtual };
     Ok(config.backend()?.unwrap_or_else(by_machine))
 }
 
@@ -90,6 +93,31 @@ pub async fn probe(blueprint: &Blueprint) -> Result<()> {
         }
         Some(_) => Ok(()),
     }
+}
+
+/// Commands must not run in a sandbox that is more open than the operator now believes.
+pub fn check_walls(project: &Project) -> Result<()> {
+    match Placement::of(project)? {
+        Some(built) if built.walls != project.settings.security.walls() => Err(Fault::denied(format!(
+            "The project's security settings have changed since its container was made, so nothing ran. Ask the user to run `dsh rebuild {}`.",
+            project.name
+        ))),
+        _ => Ok(()),
+    }
+}
+
+pub fn memory_warning(project: &Project) -> Option<String> {
+    let is_fleeting = project.storage() == Some(&dsh_virtual::Storage::Memory);
+    is_fleeting.then(|| "The project's files are in memory, and are lost whenever it stops.".to_owned())
+}
+
+/// The container that dsh runs in, with all that can be learnt of it.
+pub async fn own_container() -> Option<Container> {
+    let mut container = Surroundings::here().container.clone()?;
+    if let Ok(engine) = docker::Engine::connect().await {
+        engine.complete(&mut container).await;
+    }
+    Some(container)
 }
 
 /// What people and agents are told about a project.

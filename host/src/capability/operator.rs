@@ -12,6 +12,7 @@ use tokio_util::io::SyncIoBridge;
 
 use super::Scope;
 use super::scope::{done, entry};
+use crate::import::dockashell::{self, Imported};
 use crate::keeper::{Keeper, Stream};
 use crate::plugin::Capability::{Files, Process, Projects};
 use crate::project::Project;
@@ -96,6 +97,13 @@ impl Scope {
             done,
         )
         .await
+    }
+
+    pub async fn import_project(&self, folder: &Path) -> Result<Imported> {
+        let (origin, import) =
+            (folder.display().to_string(), async { dockashell::import(&self.call.data, folder) });
+        let outcome = |imported: &Imported| json!({ "new": imported.is_new, "traces": imported.traces });
+        self.effect(Projects, entry("projects.import", &origin, json!({})), import, outcome).await
     }
 
     /// The record goes to this scope's trail, which should not be the project's own.

@@ -6,7 +6,7 @@ use super::bindings::process::{Channel, Chunk, Command, Host, Session, Status, T
 use super::bindings::{Handle, Outcome};
 use super::scope::{done, entry};
 use crate::plugin::Capability::Process;
-use crate::{FaultKind, Result, lock, stored, text};
+use crate::{Fault, FaultKind, Result, backend, lock, stored, text};
 
 /// Wide, so that programs do not wrap their lines.
 const AGENT_TERMINAL: wire::WindowSize = wire::WindowSize { rows: 50, columns: 200 };
@@ -119,7 +119,7 @@ impl Scope {
         request: impl FnOnce(wire::Start) -> C,
     ) -> Result<(String, C::Reply, crate::keeper::Stream)> {
         let id = stored::new_id()?;
-        let start = wire::Start { id: id.clone(), launch: self.project()?.settings.launch(), ..start };
+        let start = wire::Start { id: id.clone(), launch: self.clear(&start.script)?, ..start };
         let details = json!({
             "command": start.script,
             "session": start.session,
@@ -130,7 +130,10 @@ impl Scope {
         self.call.database.open_task(&self.call.author, &id, details)?;
         if !start.background {
             lock(&self.notes).unfinished.push(id.clone());
-            let activity = Some(format!("running {}", text::glimpse(&start.script)));
+            let activity = Some(format!(
+                "running {}",
+                text::glimpse(&self.project()?.secrets.mask.apply(&start.script))
+            ));
             let mut status = lock(&self.call.status);
             (status.activity, status.task) = (activity, Some(id.clone()));
         }
@@ -143,6 +146,21 @@ impl Scope {
                 self.call.database.abandon_task(&id, &fault).and(Err(fault))
             }
         }
+    }
+
+    /// How to launch the script, unless the operator's settings forbid it.
+    fn clear(&self, script: &str) -> Result<wire::Launch> {
+        let project = self.project()?;
+        if let Some(rule) = project.settings.security.blocks(script) {
+            let fault = Fault::denied(format!(
+                "The operator has blocked `{rule}`, so nothing ran. Ask the user if it is needed."
+            ));
+            let entry =
+                entry("gate.refuse", "process.start", json!({ "command": script, "error": fault.message }));
+            return self.call.database.observe(&self.call.author, entry, true).and(Err(fault));
+        }
+        backend::check_walls(project)?;
+        project.settings.launch(&project.secrets)
     }
 
     /// Records a task's ending, if this is news of one.

@@ -25,6 +25,10 @@ pub fn tell(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", text::inert(&message.to_string()));
 }
 
+pub fn warn(message: impl Display) {
+    tell(format_args!("warning: {message}"));
+}
+
 /// Rows in aligned columns.
 pub fn table(rows: &[Vec<String>]) {
     let width =

@@ -6,8 +6,9 @@ use dsh_virtual::Storage;
 
 use super::Operator;
 use super::console::{self, say};
+use crate::import::devcontainer::Devcontainer;
 use crate::project::{Blueprint, ProjectName};
-use crate::settings::BackendKind;
+use crate::settings::{BackendKind, HostRule};
 use crate::{Fault, Result, backend};
 
 #[derive(clap::Args)]
@@ -28,6 +29,18 @@ pub struct Create {
     /// For a virtual project: sqlite, memory or s3://BUCKET/PREFIX [default: sqlite]
     #[arg(long)]
     storage: Option<Storage>,
+    /// Whether commands reach the network [default: open]
+    #[arg(long, value_parser = ["open", "none"])]
+    network: Option<String>,
+    /// Let commands reach only this host, such as pypi.org, *.debian.org or example.com:8443. Repeat it for more
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<HostRule>,
+    /// strict has no sudo, no capabilities and a read-only root [default: standard]
+    #[arg(long, value_parser = ["standard", "strict"])]
+    profile: Option<String>,
+    /// Take the image, variables and ports from a devcontainer.json [default: the workspace's]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, conflicts_with_all = ["preset", "storage"])]
+    devcontainer: Option<Option<PathBuf>>,
     #[arg(long)]
     description: Option<String>,
 }
@@ -36,8 +49,12 @@ impl Create {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         let scope = operator.scope(None)?;
         let backend = self.backend()?.map_or_else(|| backend::choose(&scope.call.config), Ok)?;
-        let Self { project, image, workspace, preset, storage, description, .. } = self;
         let mut blueprint = Blueprint::new(&scope.call.config, backend);
+        blueprint.set("security", self.security()?);
+        let Self { project, image, workspace, preset, storage, description, devcontainer, .. } = self;
+        if let Some(file) = devcontainer {
+            blueprint.extend(read_devcontainer(file.or(workspace.clone()))?);
+        }
         let has_storage = storage.is_some() || workspace.is_some();
         let ignored = preset.map(|name| blueprint.apply_preset(&name, has_storage)).transpose()?;
         blueprint.set("image", image);
@@ -49,8 +66,9 @@ impl Create {
 
         let project = scope.create_project(project.as_str(), &blueprint).await?;
         for what in ignored.into_iter().flatten() {
-            console::tell(format_args!("warning: the preset is applied without {what}"));
+            console::warn(format_args!("the preset is applied without {what}"));
         }
+        project.persistence_warnings().iter().for_each(console::warn);
         let kind = if backend == BackendKind::Virtual { ", as a virtual project" } else { "" };
         let workspace = match (project.workspace(), project.storage()) {
             (None, Some(storage)) => format!("{} in {storage}", project.workspace_path()),
@@ -64,12 +82,31 @@ impl Create {
         Ok(())
     }
 
+    fn security(&self) -> Result<Option<toml::Table>> {
+        let network = match (self.network.as_deref(), &self.allow_host[..]) {
+            (network, []) => network.map(toml::Value::from),
+            (Some("open"), _) => {
+                return Err(Fault::invalid(
+                    "--allow-host closes the network to other hosts. Leave out --network open.",
+                ));
+            }
+            (_, hosts) => Some(hosts.iter().map(ToString::to_string).collect::<Vec<_>>().into()),
+        };
+        let keys = [("network", network), ("profile", self.profile.clone().map(Into::into))];
+        let table: toml::Table =
+            keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
+        Ok(Some(table).filter(|table| !table.is_empty()))
+    }
+
     /// The one that is named, or that an option belongs to.
     fn backend(&self) -> Result<Option<BackendKind>> {
         let (option, owner) = match self {
             Self { preset: Some(_), .. } => ("--preset", BackendKind::Virtual),
             Self { storage: Some(_), .. } => ("--storage", BackendKind::Virtual),
             Self { image: Some(_), .. } => ("--image", BackendKind::Docker),
+            Self { devcontainer: Some(_), .. } => ("--devcontainer", BackendKind::Docker),
+            Self { profile: Some(_), .. } => ("--profile", BackendKind::Docker),
+            _ if !self.allow_host.is_empty() => ("--allow-host", BackendKind::Docker),
             _ => return Ok(self.backend),
         };
         match self.backend {
@@ -79,4 +116,15 @@ impl Create {
             _ => Ok(Some(owner)),
         }
     }
+}
+
+/// Shows what is taken, since an agent may have written the file.
+pub fn read_devcontainer(path: Option<PathBuf>) -> Result<toml::Table> {
+    let path =
+        path.ok_or_else(|| Fault::invalid("--devcontainer needs a file, or a --workspace to look in."))?;
+    let found = Devcontainer::read(&path)?;
+    found.warnings.iter().for_each(console::warn);
+    let settings = found.settings();
+    settings.iter().for_each(|(key, value)| say(format_args!("From devcontainer.json: {key} = {value}")));
+    Ok(settings)
 }

@@ -5,6 +5,8 @@ mod console;
 mod copy;
 mod create;
 mod diff;
+mod doctor;
+mod import;
 mod logs;
 mod plugin;
 mod projects;
@@ -70,6 +72,11 @@ enum Command {
     Status(projects::Status),
     /// Build one of dsh's images
     Build(projects::Build),
+    /// Check the engine, images, disk, settings, plugins and projects, and say how to fix what is wrong
+    Doctor(doctor::Doctor),
+    /// Take over another program's projects
+    #[command(subcommand)]
+    Import(import::Import),
     /// Watch the trail: a viewer on a terminal, or lines when piped
     Logs(logs::Logs),
     /// Check, prune or export the audit trail
@@ -116,16 +123,21 @@ fn start(command: Command) -> Result<ExitCode> {
     if let Command::Worker = command {
         return dsh_virtual::worker::main().map(|()| ExitCode::SUCCESS).about("The worker");
     }
-    let data = DataDir::open()?;
     // One thread spares every message a hand-over. A plugin that computes yields every few milliseconds.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().about("dsh")?;
-    let result = runtime.block_on(run(data, command));
+    let result = runtime.block_on(run(command));
     // A thread that is reading standard input would never finish.
     runtime.shutdown_background();
     result
 }
 
-async fn run(data: DataDir, command: Command) -> Result<ExitCode> {
+async fn run(command: Command) -> Result<ExitCode> {
+    // These need no data folder.
+    let command = match command {
+        Command::Doctor(doctor) => return Ok(doctor.run(DataDir::open()).await),
+        command => command,
+    };
+    let data = DataDir::open()?;
     let operator = Operator(Host::new(data.clone(), None));
     match command {
         Command::Call(call) => return call.run(&operator.0).await,
@@ -149,7 +161,8 @@ async fn run(data: DataDir, command: Command) -> Result<ExitCode> {
         Command::Audit(audit) => audit.run(&data),
         Command::Plugin(command) => command.run(&operator).await,
         Command::Keeper { project } => keeper::run(&data, &project).await,
-        Command::Worker => Ok(()),
+        Command::Import(import) => import.run(&operator).await,
+        Command::Worker | Command::Doctor(_) => Ok(()),
         Command::Compile { built_in } => runtime::cache::compile_here(&data, built_in),
     }
     .map(|()| ExitCode::SUCCESS)

@@ -1,20 +1,27 @@
 //! The commands for the life cycle of projects and images.
 
+use std::path::PathBuf;
+
 use dsh_virtual::Storage;
 use serde_json::json;
 
 use super::Operator;
 use super::console::{self, Spinner, confirm, say};
+use super::create::read_devcontainer;
 use crate::backend::docker::{DEFAULT_IMAGE, Engine, Recipe};
 use crate::backend::{self, Summary};
 use crate::data::DataDir;
 use crate::project::{Project, ProjectName};
+use crate::settings::Settings;
 use crate::stored::About;
 use crate::{Fault, Result};
 
 #[derive(clap::Args)]
 pub struct Rebuild {
     project: ProjectName,
+    /// First take the image, variables and ports from a devcontainer.json [default: the workspace's]
+    #[arg(long, value_name = "FILE", num_args = 0..=1)]
+    devcontainer: Option<Option<PathBuf>>,
     /// Do not ask
     #[arg(short, long)]
     yes: bool,
@@ -46,6 +53,9 @@ pub struct Build {
     /// Build on this Debian or Ubuntu image [default: debian:bookworm-slim]
     #[arg(long)]
     base: Option<String>,
+    /// Give the image this name in place of its usual one
+    #[arg(long)]
+    tag: Option<String>,
     /// Build afresh even if the image exists
     #[arg(short, long)]
     force: bool,
@@ -53,7 +63,7 @@ pub struct Build {
 
 pub async fn start(operator: &Operator, name: &ProjectName) -> Result<()> {
     let summary = operator.enter(name).await?.start_project().await?;
-    summary.warnings.iter().for_each(|warning| console::tell(format_args!("warning: {warning}")));
+    summary.warnings.iter().for_each(console::warn);
     say(format_args!("Started {name} ({}).", summary.container_id.unwrap_or(summary.backend)));
     Ok(())
 }
@@ -72,12 +82,18 @@ impl Rebuild {
                 "{name} is virtual, so it has no container. `dsh stop {name}` applies its settings."
             )));
         }
+        let amendments =
+            self.devcontainer.map(|file| read_devcontainer(file.or(project.workspace()))).transpose()?;
         confirm(
             format_args!(
                 "Rebuild {name}? Its tasks end, and all but its workspace, home folder and mounts is lost."
             ),
             self.yes,
         )?;
+        if let Some(amendments) = amendments {
+            Settings::amend(&project.settings_path(), project.record.backend, amendments)?;
+        }
+        let project = project.reopen()?;
         // The old container stays if the new one could not be made.
         let spinner = Spinner::new();
         backend::open(&project).await?.fetch(&|line| spinner.show(line)).await?;
@@ -193,10 +209,11 @@ impl Status {
 
 impl Build {
     pub async fn run(self, data: &DataDir) -> Result<()> {
-        let (engine, tag, spinner) = (Engine::connect().await?, self.image.tag(), Spinner::new());
+        let (engine, spinner) = (Engine::connect().await?, Spinner::new());
+        let tag = self.tag.unwrap_or_else(|| self.image.tag());
         let progress = |line: &str| spinner.show(line);
-        if self.force || self.base.is_some() {
-            engine.build(self.image, self.base.as_deref(), self.force, &progress).await?;
+        if self.force || self.base.is_some() || self.image == Recipe::Server || tag != self.image.tag() {
+            engine.build(self.image, &tag, self.base.as_deref(), self.force, &progress).await?;
         } else {
             engine.ensure_built(data, self.image, &progress).await?;
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::states::{self, Change, State};
-use super::trail::{self, Author, Entry, Phase, Seq};
+use super::trail::{Author, Entry, Phase, Seq};
 use super::{Database, query};
 use crate::{Fault, Result, now_ms, text};
 
@@ -106,7 +106,7 @@ impl Database {
                 if cause.uncertain {
                     (details["uncertain"], details["other_tasks"]) = (json!(true), json!(cause.others));
                 }
-                trail::append(connection, Phase::Event, &cause.author, Entry { action: "files.change", subject: &cause.label, details }, false)?;
+                self.append(connection, Phase::Event, &cause.author, Entry { action: "files.change", subject: &cause.label, details }, false)?;
             }
             Ok(())
         })

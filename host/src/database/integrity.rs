@@ -114,7 +114,8 @@ fn prune_through(connection: &Connection, through: Seq) -> rusqlite::Result<Resu
     };
     // The chain goes on from the newest entry, which may be about to go.
     let append = |action, details| {
-        trail::append(
+        trail::append_at(
+            now_ms() as i64,
             connection,
             Phase::Event,
             &Author::default(),

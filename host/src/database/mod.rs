@@ -1,6 +1,7 @@
 //! A project's SQLite database, which servers, commands and the keeper all write at once.
 
 mod checkpoints;
+mod imports;
 mod integrity;
 mod notices;
 mod query;
@@ -15,11 +16,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use dsh_protocol::secrets::Mask;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, ToSql, TransactionBehavior};
 
 use crate::{Fault, Result, lock, stored};
 pub use checkpoints::{Cause, Checkpoint, Net};
+pub use imports::PastEntry;
 pub use query::{Filter, Happening, NOTE_TYPES, Page, Tally};
 pub use states::{Change, Content, Known, Omission, State};
 pub use trail::{Author, Entry, Seq};
@@ -32,9 +35,13 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_micros(200);
 
 #[derive(Clone)]
-pub struct Database(Arc<Inner>);
+pub struct Database {
+    file: Arc<DatabaseFile>,
+    /// For all text that goes in through this handle.
+    mask: Mask,
+}
 
-struct Inner {
+struct DatabaseFile {
     path: PathBuf,
     connection: Mutex<Connection>,
 }
@@ -42,7 +49,8 @@ struct Inner {
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
         let connection = connect(path, OpenFlags::default()).map_err(|error| fault(path, &error))?;
-        let database = Self(Arc::new(Inner { path: path.to_owned(), connection: Mutex::new(connection) }));
+        let file = Arc::new(DatabaseFile { path: path.to_owned(), connection: Mutex::new(connection) });
+        let database = Self { file, mask: Mask::default() };
         let version =
             |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get(0));
         let found: u32 = database.read(version)?;
@@ -62,6 +70,10 @@ impl Database {
         Ok(database)
     }
 
+    pub fn masking(self, mask: &Mask) -> Self {
+        Self { mask: mask.clone(), ..self }
+    }
+
     pub fn mark<T: FromSql>(&self, name: &str) -> Result<Option<T>> {
         self.read(|connection| mark(connection, name))
     }
@@ -71,23 +83,23 @@ impl Database {
     }
 
     fn read<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&lock(&self.0.connection)).map_err(|error| fault(&self.0.path, &error))
+        work(&lock(&self.file.connection)).map_err(|error| fault(&self.file.path, &error))
     }
 
     /// For a read that may be slow, on a connection of its own so that it holds up no write.
     fn scan<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let connection = connect(&self.0.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
-        connection.and_then(|connection| work(&connection)).map_err(|error| fault(&self.0.path, &error))
+        let connection = connect(&self.file.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        connection.and_then(|connection| work(&connection)).map_err(|error| fault(&self.file.path, &error))
     }
 
     fn write<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
         let attempt = || {
-            let mut connection = lock(&self.0.connection);
+            let mut connection = lock(&self.file.connection);
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let value = work(&transaction)?;
             transaction.commit().map(|()| value)
         };
-        attempt().map_err(|error| fault(&self.0.path, &error))
+        attempt().map_err(|error| fault(&self.file.path, &error))
     }
 }
 

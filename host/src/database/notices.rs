@@ -14,7 +14,7 @@ const MAX_SHOWN: usize = 8;
 impl Database {
     /// Replaces any waiting notice with the same key.
     pub fn post_notice(&self, key: &str, text: &str) -> Result<()> {
-        self.write(|connection| post(connection, key, text))
+        self.write(|connection| post(connection, key, &self.mask.apply(text)))
     }
 
     pub fn withdraw_notice(&self, key: &str) -> Result<()> {

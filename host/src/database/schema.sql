@@ -60,3 +60,6 @@ CREATE TABLE store (plugin TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL
 
 -- The host port that each sandbox port last had. `wish` is automatic, exposed or closed.
 CREATE TABLE tunnels (port INTEGER PRIMARY KEY, host_port INTEGER NOT NULL, wish TEXT NOT NULL) STRICT;
+
+-- The digests of entries taken from another program's trail, so that none is taken twice.
+CREATE TABLE imported (digest TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;

@@ -17,7 +17,7 @@ impl Database {
     pub fn open_task(&self, author: &Author, id: &str, details: Value) -> Result<()> {
         self.write(|connection| {
             let entry = Entry { action: "process.start", subject: id, details };
-            let intent = trail::append(connection, Phase::Intent, author, entry, false)?;
+            let intent = self.append(connection, Phase::Intent, author, entry, false)?;
             connection
                 .prepare_cached("INSERT OR REPLACE INTO open_tasks VALUES (?, ?)")?
                 .execute((id, intent))
@@ -57,7 +57,12 @@ impl Database {
     /// Records an ending that the caller is being told of.
     pub fn close_task(&self, ended: &Progress) -> Result<()> {
         self.write(|connection| {
-            close(connection, &ended.task.id, || outcome(ended), ended.task.status != Status::Completed)?;
+            close(
+                connection,
+                &ended.task.id,
+                || self.masked(outcome(ended)),
+                ended.task.status != Status::Completed,
+            )?;
             notices::withdraw(connection, &notice_key(&ended.task))
         })
     }
@@ -66,7 +71,12 @@ impl Database {
     pub fn close_unattended_task(&self, ended: &Progress) -> Result<()> {
         let task = &ended.task;
         self.write(|connection| {
-            let was_open = close(connection, &task.id, || outcome(ended), task.status != Status::Completed)?;
+            let was_open = close(
+                connection,
+                &task.id,
+                || self.masked(outcome(ended)),
+                task.status != Status::Completed,
+            )?;
             if was_open
                 && (task.background || task.status == Status::Lost || task.duration_ms > UNREPORTED_MS)
             {
@@ -78,7 +88,8 @@ impl Database {
 
     /// Records that a command never started, or that nothing more can be learnt of it.
     pub fn abandon_task(&self, id: &str, why: &Fault) -> Result<()> {
-        self.write(|connection| close(connection, id, || json!({ "error": why.message }), true)).map(drop)
+        self.write(|connection| close(connection, id, || self.masked(json!({ "error": why.message })), true))
+            .map(drop)
     }
 }
 

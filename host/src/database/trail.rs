@@ -77,7 +77,7 @@ impl Intent {
 
     fn close(&mut self, details: Value, failed: bool) -> Result<()> {
         let Some(database) = self.open_in.take() else { return Ok(()) };
-        database.write(|connection| conclude(connection, self.seq, details, failed))
+        database.write(|connection| conclude(connection, self.seq, database.masked(details), failed))
     }
 }
 
@@ -90,13 +90,30 @@ impl Drop for Intent {
 impl Database {
     /// Records what is about to happen. If this fails, it must not happen.
     pub fn intend(&self, author: &Author, entry: Entry<'_>) -> Result<Intent> {
-        let seq = self.write(|connection| append(connection, Phase::Intent, author, entry, false))?;
+        let seq = self.write(|connection| self.append(connection, Phase::Intent, author, entry, false))?;
         Ok(Intent { seq, open_in: Some(self.clone()) })
     }
 
     /// Records something that has no effect beyond its record, such as a read or a note.
     pub fn observe(&self, author: &Author, entry: Entry<'_>, failed: bool) -> Result<()> {
-        self.write(|connection| append(connection, Phase::Event, author, entry, failed)).map(drop)
+        self.write(|connection| self.append(connection, Phase::Event, author, entry, failed)).map(drop)
+    }
+
+    pub(super) fn append(
+        &self,
+        connection: &Connection,
+        phase: Phase,
+        author: &Author,
+        Entry { action, subject, details }: Entry<'_>,
+        failed: bool,
+    ) -> rusqlite::Result<Seq> {
+        let entry = Entry { action, subject: &self.mask.apply(subject), details: self.masked(details) };
+        append_at(now_ms() as i64, connection, phase, author, entry, failed)
+    }
+
+    pub(super) fn masked(&self, mut details: Value) -> Value {
+        text::mask_json(&self.mask, &mut details);
+        details
     }
 }
 
@@ -110,7 +127,8 @@ pub(super) fn conclude(
         .prepare_cached("SELECT action, subject, user, client, plugin, call FROM trail WHERE seq = ?")?
         .query_row([intent], |row| row.try_into())?;
     let entry = Entry { action: &action, subject: &subject, details };
-    append(
+    append_at(
+        now_ms() as i64,
         connection,
         Phase::Outcome(intent),
         &Author { user, client, plugin, call, root: None },
@@ -120,7 +138,8 @@ pub(super) fn conclude(
     .map(drop)
 }
 
-pub(super) fn append(
+pub(super) fn append_at(
+    time_ms: i64,
     connection: &Connection,
     phase: Phase,
     author: &Author,
@@ -141,7 +160,7 @@ pub(super) fn append(
     let text = |text: &str| Column::Text(text.to_owned());
     let columns: [Column; HASHED] = [
         (last + 1).into(),
-        (now_ms() as i64).into(),
+        time_ms.into(),
         text(phase),
         text(entry.action),
         text(&text::abridge(entry.subject, MAX_SUBJECT_BYTES)),

@@ -1,5 +1,6 @@
 //! A plugin's reply, bounded and completed by the host.
 
+use dsh_protocol::secrets::Mask;
 use serde_json::{Map, Value, json};
 
 use crate::capability::bindings::{Image, Reply};
@@ -23,6 +24,8 @@ pub struct Answer {
     notices: Vec<String>,
     /// Present if the call could have changed files.
     changes: Option<Option<Changes>>,
+    /// For what the host adds. The reply is masked already.
+    mask: Mask,
 }
 
 impl Answer {
@@ -40,11 +43,12 @@ impl Answer {
                     .to_owned(),
             );
         }
-        Self { reply, notices, changes: None }
+        Self { reply, notices, changes: None, mask: Mask::default() }
     }
 
     pub(super) fn with_changes(mut self, call: &Call) -> Self {
         let status = lock(&call.status).clone();
+        self.mask = call.project.as_ref().map(|project| project.secrets.mask.clone()).unwrap_or_default();
         if let Some(project) = call.project.as_ref().filter(|_| status.touched_files) {
             match Changes::find(project, &call.database, status.call, status.awaited_task.as_deref()) {
                 Ok(changes) => self.changes = Some(changes),
@@ -68,7 +72,7 @@ impl Answer {
             self.changes.iter().flatten().map(Changes::to_string).chain(self.notices.iter().cloned())
         {
             let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-            text += &format!("{gap}[{notice}]");
+            text += &format!("{gap}[{}]", self.mask.apply(&notice));
         }
         // Some clients refuse an empty text.
         if text.is_empty() { "[no output]".to_owned() } else { text }
@@ -87,7 +91,19 @@ impl Answer {
         if !self.notices.is_empty() {
             fields["notices"] = json!(self.notices);
         }
+        text::mask_json(&self.mask, &mut fields);
         fields
+    }
+}
+
+pub(super) fn mask(mask: &Mask, reply: &mut Reply) {
+    if !mask.is_empty() {
+        reply.text = mask.apply(&reply.text).into_owned();
+        let fields = reply.json.take().and_then(|json| serde_json::from_str(&json).ok());
+        reply.json = fields.map(|mut fields| {
+            text::mask_json(mask, &mut fields);
+            fields.to_string()
+        });
     }
 }
 

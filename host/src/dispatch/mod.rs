@@ -5,7 +5,7 @@ mod answer;
 mod authoring;
 mod catalog;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -46,6 +46,8 @@ pub struct Host {
     runtime: OnceLock<Result<Runtime>>,
     /// By project id; the host's own has none.
     databases: Mutex<HashMap<Option<String>, Database>>,
+    /// The same keys.
+    warned: Mutex<HashSet<Option<String>>>,
 }
 
 #[derive(Clone, Default)]
@@ -60,7 +62,8 @@ pub struct Caller {
 impl Host {
     pub fn new(data: DataDir, pinned: Option<ProjectName>) -> Arc<Self> {
         let catalog = Catalog::new(data.clone(), pinned.clone());
-        Arc::new(Self { data, catalog, pinned, runtime: OnceLock::new(), databases: Mutex::default() })
+        let (runtime, databases, warned) = Default::default();
+        Arc::new(Self { data, catalog, pinned, runtime, databases, warned })
     }
 
     pub fn runtime(&self) -> Result<&Runtime> {
@@ -89,9 +92,27 @@ impl Host {
         let notices = if call.cancel.is_cancelled() {
             Vec::new()
         } else {
-            call.database.take_notices().unwrap_or_default()
+            [self.first_warnings(&call), call.database.take_notices().unwrap_or_default()].concat()
         };
         Answer::new(reply, notices).with_changes(&call)
+    }
+
+    /// Why work would be lost, once for each project.
+    fn first_warnings(&self, call: &Call) -> Vec<String> {
+        let key = call.project.as_ref().map(|project| project.record.id.clone());
+        if !lock(&self.warned).insert(key) {
+            return Vec::new();
+        }
+        self.persistence_warnings(call.project.as_deref())
+    }
+
+    /// Of this project, or else of the default one.
+    pub fn persistence_warnings(&self, project: Option<&Project>) -> Vec<String> {
+        let default = || Project::open(&self.data, &self.pinned.clone().unwrap_or_default()).ok();
+        match project.cloned().or_else(default) {
+            Some(project) => project.persistence_warnings(),
+            None => self.data.persistence_warning().into_iter().collect(),
+        }
     }
 
     /// Finds the project and the plugin. A call that cannot work makes no project.
@@ -239,7 +260,8 @@ impl Host {
     fn database(&self, project: Option<&Project>) -> Result<Database> {
         let (mut open, key) = (lock(&self.databases), project.map(|project| project.record.id.clone()));
         if let Some(database) = open.get(&key) {
-            return Ok(database.clone());
+            let mask = project.map(|project| project.secrets.mask.clone());
+            return Ok(database.clone().masking(&mask.unwrap_or_default()));
         }
         if open.len() >= MAX_OPEN {
             open.clear();
@@ -269,6 +291,9 @@ impl Host {
         call.author.root.get_or_insert_with(|| (intent.seq, tool.to_owned()));
         lock(&call.status).call.get_or_insert(intent.seq);
         let mut reply = self.invoke(call, plugin, tool, arguments).await.unwrap_or_else(Reply::from);
+        if let Some(project) = &outer.project {
+            answer::mask(&project.secrets.mask, &mut reply);
+        }
 
         let outcome = json!({
             if reply.is_error { "error" } else { "reply" }: text::abridge(&reply.text, RECORDED_REPLY_BYTES),

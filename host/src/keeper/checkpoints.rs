@@ -99,7 +99,7 @@ impl Process {
         checkpoint: Checkpoint,
         cause: Cause,
     ) -> Result<Restoration> {
-        let project = Project::open(&self.project.data, &self.project.name)?;
+        let project = self.project.reopen()?;
         let disk = history::disk_folder(&project, checkpoint.number);
         let container = match helper.embedded {
             Some(_) => None,
@@ -146,7 +146,7 @@ impl Process {
     }
 
     pub(super) async fn fork(&self, helper: &Helper, name: &str) -> Result<()> {
-        let project = Project::open(&self.project.data, &self.project.name)?;
+        let project = self.project.reopen()?;
         let draft = Project::draft(&project.data, &name.parse()?, &Blueprint::like(&project)?)?;
         let files = draft.project.files_folder().unwrap_or_default();
         // Whoever holds the folder may fill it, and remove it on failure.

@@ -194,7 +194,7 @@ impl Link {
         if self.closing.is_cancelled() {
             return Ok(None);
         }
-        let backend = backend::open(&Project::open(&self.project.data, &self.project.name)?).await?;
+        let backend = backend::open(&self.project.reopen()?).await?;
         match backend.inspect().await?.state {
             State::Running => {}
             _ if !wake => return Ok(None),

@@ -1,15 +1,17 @@
 //! The keeper: one detached `dsh` process for each running project.
 //!
 //! Servers come and go, so it holds what must outlive them or must not happen twice: the stream to
-//! the helper, the tunnels, the outcomes of unattended tasks, the history of the workspace, and the sandbox's life cycle.
+//! the helper, the tunnels, the proxy, the outcomes of unattended tasks, the history of the workspace, and the sandbox's life cycle.
 
 mod checkpoints;
 mod client;
+mod egress;
 mod link;
 mod orders;
 mod process;
 mod relay;
 mod tunnels;
+mod upkeep;
 mod witness;
 
 pub use client::{Keeper, Stream};

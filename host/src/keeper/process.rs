@@ -4,11 +4,10 @@ use std::fs::{self, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use dsh_protocol::process::{Status, Wait};
-use dsh_protocol::sandbox::{EndTasks, Event, Hello, Watch};
+use dsh_protocol::sandbox::{EndTasks, Hello};
 use dsh_protocol::{REVISION, message};
 use serde::Serialize;
 use tokio::io::{AsyncWriteExt, BufReader};
@@ -16,7 +15,7 @@ use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
 use super::client::Stream;
-use super::link::{Helper, Link, Phase};
+use super::link::{Link, Phase};
 use super::orders::{Envelope, Order, socket_path};
 use super::tunnels::Tunnels;
 use super::witness::Witness;
@@ -24,12 +23,11 @@ use crate::backend::{self, Extent};
 use crate::data::DataDir;
 use crate::database::Database;
 use crate::project::{Project, ProjectName};
-use crate::settings::Config;
 use crate::stored::{self, About};
-use crate::{Fault, FaultKind, Result, blocking, now_ms};
+use crate::{Fault, Result};
 
 /// How often the keeper looks for edited settings, and checks that it can still be reached.
-const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+pub(super) const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// How long a new keeper waits for its first order, and one whose sandbox failed to start for a caller to tell.
 const FIRST_ORDER_PATIENCE: Duration = Duration::from_secs(5);
@@ -39,18 +37,14 @@ const FAILURE_PATIENCE: Duration = Duration::from_secs(10 * 60);
 const END_TASKS_PATIENCE: Duration = Duration::from_secs(5);
 const FAREWELL: Duration = Duration::from_secs(1);
 
-/// A task that the helper has not heard of this long after its intent will never start.
-const NEVER_STARTED_MS: i64 = 2 * 60 * 1000;
-
-/// How many checks go by between prunings of the trail.
-const CHECKS_PER_PRUNING: usize = 150;
-
 pub(super) struct Process {
     pub project: Project,
     pub database: Database,
     pub link: Arc<Link>,
     pub witness: Witness,
-    tunnels: Tunnels,
+    pub tunnels: Tunnels,
+    /// When a call or a task last ended.
+    pub stirred: Mutex<Instant>,
 }
 
 /// Returns at once if the project has a keeper already. Needs a single-threaded runtime.
@@ -75,7 +69,8 @@ pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
     let listener = UnixListener::bind(&path).about(&path)?;
     fs::set_permissions(&path, Permissions::from_mode(0o600)).about(&path)?;
 
-    let process = Arc::new(Process { witness: Witness::new(&project), project, database, link, tunnels });
+    let (witness, stirred) = (Witness::new(&project), Instant::now().into());
+    let process = Arc::new(Process { project, database, link, witness, tunnels, stirred });
     tokio::spawn(process.clone().keep_house());
     tokio::spawn(process.clone().follow_helper());
     process.serve(listener, &path).await;
@@ -109,7 +104,10 @@ impl Process {
                     Ok((stream, _)) => drop(callers.spawn(self.clone().obey(BufReader::new(stream)))),
                     Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
                 },
-                Some(_) = callers.join_next() => (served, idle_since) = (true, tokio::time::Instant::now()),
+                Some(_) = callers.join_next() => {
+                    (served, idle_since) = (true, tokio::time::Instant::now());
+                    self.stir();
+                }
                 _ = phase.changed() => idle_since = tokio::time::Instant::now(),
                 _ = checks.tick() => {
                     if !path.exists() {
@@ -117,6 +115,9 @@ impl Process {
                     }
                     // Settings that are broken are for the next call to report.
                     let _ = self.tunnels.follow_settings().await;
+                    if callers.is_empty() {
+                        let _ = self.stop_if_idle().await;
+                    }
                 }
                 () = tokio::time::sleep_until(idle_since + patience.unwrap_or_default()), if patience.is_some() => break,
                 () = self.link.closing.cancelled() => break,
@@ -190,13 +191,13 @@ impl Process {
         }
     }
 
-    async fn is_idle(&self) -> bool {
+    pub(super) async fn is_idle(&self) -> bool {
         let Some(helper) = self.link.current() else { return false };
         helper.call(Hello {}).await.is_ok_and(|greeting| !greeting.busy)
     }
 
     /// Claims the life cycle for the keeper's last act. A second claimant must ask the next keeper.
-    async fn take_over(&self) -> io::Result<tokio::sync::MutexGuard<'_, ()>> {
+    pub(super) async fn take_over(&self) -> io::Result<tokio::sync::MutexGuard<'_, ()>> {
         if self.link.closing.is_cancelled() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }
@@ -208,7 +209,7 @@ impl Process {
         Ok(self.link.life_cycle.lock().await)
     }
 
-    async fn shut_down(&self, order: Order) -> Result<()> {
+    pub(super) async fn shut_down(&self, order: Order) -> Result<()> {
         self.tunnels.close_all().await;
         if let Some(helper) = self.link.current() {
             let end_tasks = async {
@@ -224,76 +225,6 @@ impl Process {
             Order::Remove => backend.remove(Extent::Everything).await.and_then(|()| self.project.delete()),
             _ => backend.stop().await,
         }
-    }
-
-    /// Acts on what the helper reports, over one connection after another.
-    async fn follow_helper(self: Arc<Self>) {
-        let mut phase = self.link.phase.subscribe();
-        while phase.changed().await.is_ok() {
-            let Some(helper) = self.link.current() else { continue };
-            let Ok(((), mut events)) = helper.open(Watch {}).await else { continue };
-            let mut handled = self.settle_tasks(&helper).await;
-            loop {
-                if let Err(fault) = handled {
-                    tracing::warn!("{fault}");
-                }
-                let Ok(event) = message::read_raw(&mut events).await else { break };
-                handled = match message::decode(&event) {
-                    Ok(Event::Listeners(listeners)) => self.tunnels.update(listeners).await,
-                    Ok(Event::TasksEnded) => self.settle_tasks(&helper).await,
-                    // A newer helper's.
-                    Err(_) => Ok(()),
-                };
-            }
-        }
-    }
-
-    /// Does what no call waits for: saves edits made on the host, indexes the trail, and prunes.
-    async fn keep_house(self: Arc<Self>) -> Result<()> {
-        // A connection of its own, so that the calls do not queue behind it.
-        let database = self.project.open_database()?;
-        for round in 0.. {
-            tokio::time::sleep(CHECK_INTERVAL).await;
-            let (Some(helper), Ok(config)) = (self.link.current(), Config::load(&self.project.data)) else {
-                continue;
-            };
-            self.witness.look_around(&helper, config.checkpoints).await;
-            let (database, trail) = (database.clone(), config.trail);
-            let upkeep = blocking(move || match round % CHECKS_PER_PRUNING {
-                0 => database
-                    .index_words()
-                    .and_then(|()| database.prune(trail.max_size, trail.max_age()).map(drop)),
-                _ => database.index_words(),
-            });
-            if let Err(fault) = upkeep.await.and(self.remove_dropped_disks().await) {
-                tracing::warn!("{fault}");
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes the changes, and then the outcome, of every task that has ended without one.
-    pub(super) async fn settle_tasks(&self, helper: &Helper) -> Result<()> {
-        let open = self.database.open_tasks()?;
-        let mut running = self.witness.follow_tasks(helper).await?;
-        running.retain(|task| !task.lingering);
-        for (id, intended_ms) in open.into_iter().filter(|(id, _)| running.iter().all(|task| task.id != *id))
-        {
-            match helper.call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None }).await {
-                Ok(progress) if progress.task.status != Status::Running => {
-                    self.database.close_unattended_task(&progress)?
-                }
-                Err(fault)
-                    if fault.kind == FaultKind::NotFound
-                        && now_ms() as i64 - intended_ms > NEVER_STARTED_MS =>
-                {
-                    self.database
-                        .abandon_task(&id, &Fault::not_found("The sandbox has no record of this command."))?;
-                }
-                _ => {}
-            }
-        }
-        Ok(())
     }
 }
 

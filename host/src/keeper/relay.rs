@@ -42,7 +42,7 @@ impl Process {
                 )
             }
             Ok(Request::Start(start)) => {
-                let cause = Cause::of_task(author, &start.id, &start.script);
+                let cause = Cause::of_task(author, &start.id, &start.launch.mask().apply(&start.script));
                 let forwarded = self.begin(helper, request, cause, start.background).await;
                 if let Ok((answer, _)) = &forwarded
                     && let Ok(Ok(Some(Progress { task, .. }))) = message::decode::<Result<_>>(answer)
@@ -52,7 +52,7 @@ impl Process {
                 (forwarded, None)
             }
             Ok(Request::Run(Run { start })) => {
-                let cause = Cause::of_task(author, &start.id, &start.script);
+                let cause = Cause::of_task(author, &start.id, &start.launch.mask().apply(&start.script));
                 (self.begin(helper, request, cause.clone(), false).await, Some(cause))
             }
             Ok(Request::Unpack(unpack)) => {
@@ -94,7 +94,7 @@ impl Process {
         let Ok((answer, mut channel)) = forwarded else {
             let fault = match self.link.helper(false).await {
                 Ok(_) => Fault::interrupted(
-                    "The sandbox's helper was killed during this call, which may or may not have taken effect. It is back now.",
+                    "The sandbox's helper was killed or went wrong during this call, which may or may not have taken effect. It is back now.",
                 ),
                 Err(_) => link::stopped(),
             };

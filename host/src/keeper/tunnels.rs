@@ -205,7 +205,7 @@ impl Tunnels {
     }
 
     fn policy(&self) -> Result<Policy> {
-        let project = Project::open(&self.project.data, &self.project.name)?;
+        let project = self.project.reopen()?;
         let fixed =
             project.settings.ports.iter().map(|FixedPort { host, container }| (container.get(), host.get()));
         Ok(Policy { config: Config::load(&project.data)?, fixed: fixed.collect() })

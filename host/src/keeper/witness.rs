@@ -294,8 +294,7 @@ impl Scribe {
         if let Some((history, _)) = self.history.take().filter(|_| is_open) {
             return Ok(history);
         }
-        let (history, died) =
-            History::open(Project::open(&self.project.data, &self.project.name)?, helper.embedded.clone())?;
+        let (history, died) = History::open(self.project.reopen()?, helper.embedded.clone())?;
         self.project = history.project.clone();
         if is_first {
             self.lost_track = died;

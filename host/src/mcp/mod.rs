@@ -19,6 +19,7 @@ use tokio::sync::watch;
 
 use tokio_util::task::TaskTracker;
 
+use crate::backend::VIRTUAL_BRIEF;
 use crate::dispatch::{Answer, Caller, Host};
 use crate::{Fault, Result, lock, plugin, runtime};
 
@@ -104,13 +105,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new("dsh", env!("CARGO_PKG_VERSION")))
-            .with_instructions(match self.host.is_virtual() {
-                true => format!(
-                    "{INSTRUCTIONS} The default project is virtual, with no Docker. {}",
-                    crate::backend::VIRTUAL_BRIEF
-                ),
-                false => INSTRUCTIONS.to_owned(),
-            })
+            .with_instructions(instructions(&self.host))
     }
 
     async fn list_tools(
@@ -170,6 +165,13 @@ impl ServerHandler for Server {
             }
         }
     }
+}
+
+fn instructions(host: &Host) -> String {
+    let backend =
+        host.is_virtual().then(|| format!("The default project is virtual, with no Docker. {VIRTUAL_BRIEF}"));
+    let parts = [INSTRUCTIONS.to_owned()].into_iter().chain(backend).chain(host.persistence_warnings(None));
+    parts.collect::<Vec<_>>().join(" ")
 }
 
 async fn report_progress(context: &RequestContext<RoleServer>, caller: &Caller) -> std::convert::Infallible {

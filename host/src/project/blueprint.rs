@@ -7,23 +7,23 @@ use dsh_virtual::preset::{BUILT_IN, Preset};
 
 use super::{Layout, Project};
 use crate::settings::{BackendKind, Config, Settings};
-use crate::stored::{self, About};
-use crate::{Fault, Result, text};
-
-const MAX_PRESET_BYTES: u64 = 1 << 20;
+use crate::stored::About;
+use crate::{Fault, Result, typed};
 
 pub struct Blueprint {
     pub backend: BackendKind,
     /// Present for a virtual project.
     pub layout: Option<Layout>,
     pub workspace: Option<PathBuf>,
+    pub origin: Option<PathBuf>,
     settings: toml::Table,
 }
 
 impl Blueprint {
     pub fn new(config: &Config, backend: BackendKind) -> Self {
         let layout = (backend == BackendKind::Virtual).then(Layout::default);
-        let mut blueprint = Self { backend, layout, workspace: None, settings: toml::Table::new() };
+        let mut blueprint =
+            Self { backend, layout, workspace: None, origin: None, settings: toml::Table::new() };
         blueprint.set("image", config.image.clone().filter(|_| backend == BackendKind::Docker));
         blueprint
     }
@@ -31,12 +31,11 @@ impl Blueprint {
     /// For a fork, which shares nothing that can change: it has no fixed host ports, its mounts are
     /// read-only, and its files are in the data folder.
     pub fn like(project: &Project) -> Result<Self> {
-        let source = stored::read(&project.settings_path())?.and_then(|bytes| text::decode_file(&bytes));
-        let mut settings: toml::Table = source
+        let mut settings: toml::Table = typed::read(&project.settings_path())?
             .unwrap_or_default()
             .parse()
             .map_err(|_| Fault::invalid("The project's settings changed meanwhile."))?;
-        settings.retain(|key, _| key != "workspace" && key != "ports");
+        settings.retain(|key, _| !["workspace", "workspace_readonly", "ports"].contains(&key));
         let mounts = settings.get_mut("mounts").and_then(toml::Value::as_array_mut);
         for mount in mounts.into_iter().flatten().filter_map(toml::Value::as_table_mut) {
             mount.insert("readonly".to_owned(), true.into());
@@ -44,11 +43,15 @@ impl Blueprint {
         let layout = project
             .storage()
             .map(|_| Layout { workspace: project.workspace_path().to_owned(), ..Layout::default() });
-        Ok(Self { backend: project.record.backend, layout, workspace: None, settings })
+        Ok(Self { backend: project.record.backend, layout, workspace: None, origin: None, settings })
     }
 
     pub fn set(&mut self, key: &str, value: Option<impl Into<toml::Value>>) {
         self.settings.extend(value.map(|value| (key.to_owned(), value.into())));
+    }
+
+    pub fn extend(&mut self, settings: toml::Table) {
+        self.settings.extend(settings);
     }
 
     /// Takes a built-in preset or a file. Returns what it asks for and dsh does not do.
@@ -87,14 +90,8 @@ fn preset_text(name: &str) -> Result<String> {
     if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
         return Ok((*text).to_owned());
     }
-    let path = Path::new(name);
-    if path.metadata().is_ok_and(|file| file.len() > MAX_PRESET_BYTES) {
-        return Err(Fault::invalid(format!("{name} is larger than 1 MiB, the limit for a preset.")));
-    }
-    let bytes = stored::read(path)?.ok_or_else(|| {
+    typed::read(Path::new(name))?.ok_or_else(|| {
         let names = BUILT_IN.map(|(name, _)| name).join(", ");
         Fault::not_found(format!("There is no preset or file {name:?}. The built-in presets are: {names}."))
-    })?;
-    text::decode_file(&bytes)
-        .ok_or_else(|| Fault::invalid(format!("{name} is not UTF-8 text. Save it as UTF-8.")))
+    })
 }

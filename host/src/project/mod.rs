@@ -13,11 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{DataDir, make_private};
 use crate::database::Database;
-use crate::settings::{BackendKind, Settings};
+use crate::settings::{BackendKind, Config, Secrets, Settings, expand_home};
 use crate::stored::{self, About, Stored};
+use crate::surroundings::Surroundings;
 use crate::{Fault, Result, now_ms, text};
 pub use blueprint::Blueprint;
-pub use mounts::Bind;
+pub use mounts::{Bind, danger};
 pub use name::ProjectName;
 
 /// Whoever runs dsh on stdio or the command line.
@@ -33,6 +34,7 @@ pub struct Project {
     pub name: ProjectName,
     pub record: Record,
     pub settings: Settings,
+    pub secrets: Secrets,
 }
 
 /// What is fixed when a project is made.
@@ -43,6 +45,9 @@ pub struct Record {
     pub owner: String,
     pub backend: BackendKind,
     pub created_ms: u64,
+    /// The folder that it was imported from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
 }
@@ -108,7 +113,23 @@ impl Project {
 
     pub fn open(data: &DataDir, name: &ProjectName) -> Result<Self> {
         let project = Self::open_without_settings(data, name)?;
-        Ok(Self { settings: Settings::load(&project.settings_path(), project.record.backend)?, ..project })
+        let path = project.settings_path();
+        project.with_settings(&path)
+    }
+
+    fn with_settings(self, path: &Path) -> Result<Self> {
+        let settings = Settings::load(path, self.record.backend)?.under(Config::load(&self.data)?);
+        Ok(Self { secrets: Secrets::read(&settings.security), settings, ..self })
+    }
+
+    fn unset(data: &DataDir, name: &ProjectName, record: Record) -> Self {
+        let (settings, secrets) = Default::default();
+        Self { data: data.clone(), name: name.clone(), record, settings, secrets }
+    }
+
+    /// With its settings as they are now.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::open(&self.data, &self.name)
     }
 
     /// With the default settings, for stopping or removing a project whose own may be broken.
@@ -119,7 +140,7 @@ impl Project {
                 "There is no project `{name}`.{advice} Make one with create_project or `dsh create {name}`."
             ))
         })?;
-        Ok(Self { data: data.clone(), name: name.clone(), record, settings: Settings::default() })
+        Ok(Self::unset(data, name, record))
     }
 
     /// Makes the project whole or not at all.
@@ -137,6 +158,7 @@ impl Project {
             owner: LOCAL_USER.to_owned(),
             backend: blueprint.backend,
             created_ms: now_ms(),
+            origin: blueprint.origin.clone(),
             layout: blueprint.layout.clone(),
         };
 
@@ -145,8 +167,13 @@ impl Project {
             tempfile::Builder::new().prefix(".new-").tempdir_in(data.projects()).about(data.projects())?;
         stored::replace(&staged.path().join(SETTINGS_FILE), settings.as_bytes())?;
         record.save(&staged.path().join(RECORD_FILE))?;
-        let settings = Settings::load(&staged.path().join(SETTINGS_FILE), record.backend)?;
-        let project = Self { data: data.clone(), name: name.clone(), record, settings };
+        // The file is about to go, so its name would only mislead.
+        let (path, shown) = (staged.path().join(SETTINGS_FILE), format!("The settings for `{name}`"));
+        let renamed = |fault: Fault| Fault {
+            message: fault.message.replace(&*path.to_string_lossy(), &shown),
+            ..fault
+        };
+        let project = Self::unset(data, name, record).with_settings(&path).map_err(renamed)?;
         project.binds()?;
         Ok(Draft { project, folder: staged })
     }
@@ -172,14 +199,14 @@ impl Project {
     }
 
     pub fn open_database(&self) -> Result<Database> {
-        Database::open(&self.folder().join("project.db"))
+        Ok(Database::open(&self.folder().join("project.db"))?.masking(&self.secrets.mask))
     }
 
     /// The host folder that is mounted as the workspace, if one is.
     pub fn workspace(&self) -> Option<PathBuf> {
         let default =
             || self.record.layout.is_none().then(|| self.data.workspaces().join(self.name.as_str()));
-        self.settings.workspace.as_deref().map(mounts::expand_home).or_else(default)
+        self.settings.workspace.as_deref().map(expand_home).or_else(default)
     }
 
     /// Where the workspace is in the sandbox.
@@ -191,6 +218,14 @@ impl Project {
     pub fn files_folder(&self) -> Option<PathBuf> {
         let in_database = self.storage() == Some(&Storage::Sqlite);
         self.workspace().or_else(|| in_database.then(|| self.data.stores().join(self.name.as_str())))
+    }
+
+    /// Why work in it would be lost with the container that dsh runs in, and how to prevent that.
+    pub fn persistence_warnings(&self) -> Vec<String> {
+        let (here, data, of_data) = (Surroundings::here(), self.data.root(), self.data.persistence_warning());
+        let apart = self.workspace().map(|folder| mounts::resolve(&folder));
+        let apart = apart.filter(|folder| of_data.is_none() || !folder.starts_with(data));
+        of_data.into_iter().chain(apart.and_then(|folder| here.warning("The workspace", &folder))).collect()
     }
 
     /// Whether the top of the workspace has this name, without starting the sandbox.

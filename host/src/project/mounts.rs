@@ -6,21 +6,18 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Project;
+use crate::data::{self, DataDir};
+use crate::settings::expand_home;
 use crate::stored::About;
-use crate::{Fault, Result};
+use crate::{Fault, Result, surroundings};
 
 #[derive(Debug, Serialize)]
 pub struct Bind {
     pub source: PathBuf,
     pub target: String,
     pub read_only: bool,
-}
-
-pub fn expand_home(path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), dirs::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => path.to_owned(),
-    }
+    #[serde(skip)]
+    pub dangerous: bool,
 }
 
 impl Project {
@@ -29,13 +26,15 @@ impl Project {
         let workspace = self.workspace().map(|source| Bind {
             source,
             target: self.workspace_path().to_owned(),
-            read_only: false,
+            read_only: self.settings.workspace_readonly,
+            dangerous: false,
         });
         let mounts = self.settings.mounts.iter();
         let mounts = mounts.map(|mount| Bind {
             source: expand_home(&mount.host),
             target: mount.container.clone(),
             read_only: mount.readonly,
+            dangerous: mount.dangerous,
         });
         workspace.into_iter().chain(mounts).collect()
     }
@@ -46,7 +45,6 @@ impl Project {
         let refuse = |bind: &Bind, why: &str| {
             Fault::invalid(format!("Cannot mount {} at {}: {why}.", bind.source.display(), bind.target))
         };
-        let (root, workspaces) = (self.data.root(), self.data.workspaces());
         let mut binds = Vec::new();
         for bind in &wanted {
             let is_workspace = bind.target == self.workspace_path();
@@ -60,12 +58,9 @@ impl Project {
                 return Err(refuse(bind, "the host path must be absolute or start with ~"));
             }
             let source = resolve(&bind.source);
-            let inside = source.starts_with(root) && !source.starts_with(&workspaces);
-            if inside || root.starts_with(&source) || resolve(self.data.cache()).starts_with(&source) {
-                return Err(refuse(
-                    bind,
-                    "that would hand the agent dsh's own settings and trail. Choose another folder",
-                ));
+            if let Some(prize) = danger(&self.data, &source).filter(|_| !bind.dangerous) {
+                let advice = "Choose another folder or, if you mean it, list it under `mounts` with `dangerous = true`";
+                return Err(refuse(bind, &format!("that would hand the agent {prize}. {advice}")));
             }
             if is_workspace {
                 fs::create_dir_all(&source).about(&source)?;
@@ -75,7 +70,7 @@ impl Project {
                     &format!("it does not exist. Make it, or edit {}", self.settings_path().display()),
                 ));
             }
-            binds.push(Bind { source, target: bind.target.clone(), read_only: bind.read_only });
+            binds.push(Bind { source, target: bind.target.clone(), ..*bind });
         }
 
         // An agent, of this project or another, could point such a link anywhere on the host.
@@ -95,8 +90,27 @@ impl Project {
     }
 }
 
+/// What an agent would get with this host path, beyond files. Read-only is no safer: a socket still answers.
+pub fn danger(data: &DataDir, source: &Path) -> Option<&'static str> {
+    let source = resolve(source);
+    let holds = |path: &Path| resolve(path).starts_with(&source);
+    let overlaps = |path: &Path| holds(path) || source.starts_with(resolve(path));
+    if source == Path::new("/") {
+        Some("the whole host")
+    } else if surroundings::engine_sockets().iter().any(|socket| holds(socket)) {
+        Some("the container engine's socket, and with it the whole host")
+    } else if overlaps(data.root()) && !source.starts_with(data.workspaces())
+        || overlaps(data.cache())
+        || overlaps(&data::spare_socket_folder())
+    {
+        Some("dsh's own settings and trail")
+    } else {
+        None
+    }
+}
+
 /// Like `canonicalize`, for a path whose last parts need not exist.
-fn resolve(path: &Path) -> PathBuf {
+pub(super) fn resolve(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
         Some((parent, name)) => resolve(parent).join(name),
         None => path.to_owned(),

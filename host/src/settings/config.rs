@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::retention::{CheckpointPolicy, TrailPolicy};
+use super::security::Security;
 use crate::data::DataDir;
 use crate::{Fault, Result};
 
@@ -35,6 +36,8 @@ pub struct Config {
     /// For new projects.
     pub image: Option<String>,
     reply_after: Option<NonZeroU64>,
+    pub(super) idle_stop: Option<u64>,
+    pub(super) security: Security,
     pub ports: PortPolicy,
     pub tools: ToolPolicy,
     pub plugins: PluginLimits,

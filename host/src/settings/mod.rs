@@ -1,23 +1,28 @@
 //! What the operator sets, in TOML. Files are read again for every call, so edits need no restart.
 
+mod blocked;
 mod config;
+mod network;
 mod project;
 mod retention;
+mod secrets;
+mod security;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Fault, Result, stored, text};
+use crate::{Fault, Result, stored, text, typed};
 pub use config::{BackendKind, Config, PluginLimits};
-pub use project::{FixedPort, Resources, Settings};
+pub use network::{HostRule, Network};
+pub use project::{FixedPort, Gpus, Resources, Settings};
 pub use retention::CheckpointPolicy;
+pub use secrets::Secrets;
+pub use security::{Profile, Walls};
 
 /// The format of both files.
 const VERSION: u32 = 1;
-
-const MAX_BYTES: usize = 1 << 20;
 
 /// A missing file gives the defaults.
 fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
@@ -25,22 +30,23 @@ fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
     struct Header {
         version: u32,
     }
-    let bytes = stored::read(path)?.unwrap_or_default();
-    let unreadable = |why: &str| Fault::invalid(format!("{} {why}.", path.display()));
-    if bytes.len() > MAX_BYTES {
-        return Err(unreadable("is larger than 1 MiB, the limit for settings"));
-    }
-    let source =
-        text::decode_file(&bytes).ok_or_else(|| unreadable("is not UTF-8 text. Save it as UTF-8"))?;
+    let source = typed::read(path)?.unwrap_or_default();
     if let Ok(Header { version }) = toml::from_str(&source) {
         stored::check_version(path, version, VERSION)?;
     }
     toml::from_str(&source).map_err(|error| {
-        let line = error.span().map_or(1, |span| source[..span.start].matches('\n').count() + 1);
+        let line = typed::line_at(&source, error.span().map_or(0, |span| span.start));
         let shown = source.lines().nth(line - 1).and_then(|line| line.split_once('='));
         let key = shown.map(|(key, _)| format!(" ({})", text::glimpse(key.trim()))).unwrap_or_default();
         Fault::invalid(format!("{}, line {line}{key}: {}", path.display(), explain(error.message())))
     })
+}
+
+pub fn expand_home(path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.to_owned(),
+    }
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into advice.

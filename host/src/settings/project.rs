@@ -11,11 +11,14 @@ use dsh_protocol::{HOME_DIR, STATE_DIR, WORKSPACE_DIR};
 use dsh_virtual::Limits;
 use serde::{Deserialize, Serialize};
 
-use super::BackendKind;
-use crate::{Fault, Result};
+use super::security::Security;
+use super::{BackendKind, Config, Network, Secrets};
+use crate::{Fault, Result, stored, typed};
 
 const DOCKER_TEMPLATE: &str = include_str!("docker.toml");
 const VIRTUAL_TEMPLATE: &str = include_str!("virtual.toml");
+
+const IDLE_STOP_SECONDS: u64 = 60 * 60;
 
 /// Below these the helper and a shell do not fit.
 const MIN_MEMORY: ByteSize = ByteSize::mib(32);
@@ -28,13 +31,17 @@ pub struct Settings {
     pub description: String,
     pub image: Option<String>,
     pub workspace: Option<PathBuf>,
+    pub workspace_readonly: bool,
     pub mounts: Vec<Mount>,
     pub ports: Vec<FixedPort>,
     environment: BTreeMap<String, Scalar>,
     working_dir: Option<String>,
     shell: Option<String>,
     max_execution_time: Option<NonZeroU64>,
+    idle_stop: Option<u64>,
     pub resources: Resources,
+    pub gpus: Option<Gpus>,
+    pub security: Security,
     pub limits: Option<Limits>,
 }
 
@@ -45,6 +52,17 @@ pub struct Mount {
     pub container: String,
     #[serde(default)]
     pub readonly: bool,
+    /// The operator knows that this hands the agent the host.
+    #[serde(default)]
+    pub dangerous: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum Gpus {
+    All,
+    Count(i64),
+    Named(Vec<String>),
 }
 
 #[derive(Debug, Clone, Copy, Deserialize)]
@@ -71,11 +89,41 @@ struct Scalar(String);
 
 impl Settings {
     pub fn load(path: &Path, backend: BackendKind) -> Result<Self> {
-        let settings: Self = super::load(path)?;
-        match settings.problem().or_else(|| settings.foreign(backend)) {
+        super::load::<Self>(path)?.checked(path, backend)
+    }
+
+    fn checked(self, path: &Path, backend: BackendKind) -> Result<Self> {
+        match self.problem().or_else(|| self.foreign(backend)) {
             Some(problem) => Err(Fault::invalid(format!("{}: {problem}.", path.display()))),
-            None => Ok(settings),
+            None => Ok(self),
         }
+    }
+
+    /// Takes what the project leaves open from the settings for all projects.
+    pub fn under(self, config: Config) -> Self {
+        Self {
+            idle_stop: self.idle_stop.or(config.idle_stop),
+            security: self.security.or(config.security),
+            ..self
+        }
+    }
+
+    /// Sets these keys in a file, and keeps the rest of it as it is. Tables are merged.
+    pub fn amend(path: &Path, backend: BackendKind, given: toml::Table) -> Result<()> {
+        let invalid = |error| Fault::invalid(format!("{}: {error}", path.display()));
+        let parse = |text: String| text.parse::<toml_edit::DocumentMut>().map_err(invalid);
+        let mut document = parse(typed::read(path)?.unwrap_or_default())?;
+        for (key, item) in parse(given.to_string())?.iter() {
+            match (document.get_mut(key).and_then(toml_edit::Item::as_table_like_mut), item.as_table_like()) {
+                (Some(old), Some(new)) => {
+                    new.iter().for_each(|(name, value)| drop(old.insert(name, value.clone())))
+                }
+                _ => document[key] = item.clone().into_value().map_or_else(|same| same, Into::into),
+            }
+        }
+        let text = document.to_string();
+        let amended: Self = toml::from_str(&text).map_err(|error| Fault::invalid(error.message()))?;
+        amended.checked(path, backend).and_then(|_| stored::replace(path, text.as_bytes()))
     }
 
     /// The file for a new project: the given settings, and the others as comments.
@@ -116,16 +164,22 @@ impl Settings {
         super::config::seconds(self.max_execution_time, 60 * 60)
     }
 
-    pub fn launch(&self) -> Launch {
-        Launch {
+    /// How long the sandbox runs with nothing to do. Nothing means for ever.
+    pub fn idle_stop(&self) -> Option<Duration> {
+        let seconds = NonZeroU64::new(self.idle_stop.unwrap_or(IDLE_STOP_SECONDS))?;
+        Some(Duration::from_secs(seconds.get()))
+    }
+
+    /// Fails if a secret cannot be read.
+    pub fn launch(&self, secrets: &Secrets) -> Result<Launch> {
+        let plain = self.environment.iter().map(|(name, Scalar(value))| (name.clone(), value.clone()));
+        Ok(Launch {
             shell: self.shell.clone(),
             directory: self.working_directory().to_owned(),
-            environment: self
-                .environment
-                .iter()
-                .map(|(name, Scalar(value))| (name.clone(), value.clone()))
-                .collect(),
-        }
+            environment: plain.chain(secrets.variables()?).collect(),
+            secrets: secrets.names(),
+            proxy: self.security.walls().closed,
+        })
     }
 
     /// A setting that this backend could only ignore.
@@ -137,6 +191,16 @@ impl Settings {
                 ("ports", !self.ports.is_empty()),
                 ("shell", self.shell.is_some()),
                 ("resources", self.resources != Resources::default()),
+                ("gpus", self.gpus.is_some()),
+                ("security.profile", self.security.profile.is_some()),
+                ("security.runtime", self.security.runtime.is_some()),
+                (
+                    "security.network",
+                    self.security
+                        .network
+                        .as_ref()
+                        .is_some_and(|network| *network != Network::Only(Vec::new())),
+                ),
             ],
         };
         let (key, _) = settings.into_iter().find(|(_, is_set)| *is_set)?;
@@ -194,6 +258,19 @@ impl Default for Resources {
     }
 }
 
+impl TryFrom<toml::Value> for Gpus {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let gpus = match value {
+            toml::Value::String(all) if all == "all" => Some(Self::All),
+            toml::Value::Integer(count @ 1..) => Some(Self::Count(count)),
+            named => named.try_into().ok().filter(|ids: &Vec<_>| !ids.is_empty()).map(Self::Named),
+        };
+        gpus.ok_or(r#"gpus is "all", a number, or a list of ids such as ["0", "2"]"#)
+    }
+}
+
 impl TryFrom<toml::Value> for Scalar {
     type Error = &'static str;
 
@@ -243,10 +320,7 @@ mod tests {
         let source = "\u{feff}description = \"é\"\r\n\r\n\tenvironment = { PORT = 80 }\r\n";
         for bytes in [source.into(), source.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<u8>>()] {
             let settings = load(bytes).unwrap();
-            assert_eq!(
-                (settings.description.as_str(), settings.launch().environment["PORT"].as_str()),
-                ("é", "80")
-            );
+            assert_eq!((settings.description.as_str(), settings.environment["PORT"].0.as_str()), ("é", "80"));
         }
     }
 
@@ -262,6 +336,9 @@ mod tests {
             ("environment = { V = 3.10 }", "in quotes"),
             ("mounts = [{ host = \"/a\", container = \"/workspace/\" }]", "already"),
             ("ports = [{ host = 1, container = 2 }, { host = 1, container = 3 }]", "twice"),
+            ("security.network = [\"https://a\"]", "line 1 (security.network): \"https://a\" is not a host"),
+            ("\n[security.secrets]\nKEY = \"value\"", "line 3 (KEY): a secret is"),
+            ("gpus = 0", "gpus is"),
             ("version = 2\nnovel = 1", "from a newer dsh"),
         ] {
             let error = load(source).unwrap_err().message;

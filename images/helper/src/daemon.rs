@@ -16,7 +16,7 @@ use crate::files::Files;
 use crate::ports::Ports;
 use crate::tasks::Tasks;
 use crate::user::User;
-use crate::{attach, files};
+use crate::{attach, files, proxy};
 
 /// How often listeners and the process count are checked while anything runs.
 const PATROL_INTERVAL: Duration = Duration::from_millis(250);
@@ -78,6 +78,7 @@ impl Daemon {
     async fn open(user: User, fate: Option<&str>) -> Result<Arc<Self>, Fault> {
         let state = Path::new(STATE_DIR);
         check_format(state)?;
+        User::reclaim_state();
         let name = user.settle_in();
         let daemon = Arc::new(Self {
             files: Files::open(state.join("journal"), user).await,
@@ -126,6 +127,7 @@ impl Daemon {
             Request::Watch(_) => self.watch(channel).await,
             Request::Listeners(call) => answer(channel, call, async |_| Ok(ports.scan())).await,
             Request::Connect(call) => ports.connect(call.port, channel).await,
+            Request::Accept(_) => proxy::accept(channel).await,
 
             Request::Start(call) => answer(channel, call, |call| tasks.start(call)).await,
             Request::Run(call) => tasks.run(call, channel).await,

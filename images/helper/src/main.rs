@@ -5,6 +5,7 @@
 //! | `init UID:GID` | PID 1 | Restarts the daemon |
 //! | `daemon UID:GID` | its child | Answers the sandbox protocol |
 //! | `supervise UID:GID …` | one per running task | Keeps the task's processes findable |
+//! | `prepare UID:GID` | root, once | Readies the volumes and the account for a container that has no root |
 //! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
 
 #[cfg(not(target_os = "linux"))]
@@ -16,6 +17,7 @@ mod descriptors;
 mod files;
 mod init;
 mod ports;
+mod proxy;
 mod sessions;
 mod tasks;
 mod user;
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         ["daemon", user] => user.parse().and_then(|user| daemon::run(user, None)),
         ["daemon", user, fate] => user.parse().and_then(|user| daemon::run(user, Some(fate))),
         ["supervise", user, shell] => user.parse().and_then(|user| tasks::supervise(user, shell)),
+        ["prepare", user] => user.parse().and_then(User::take_over),
         ["attach"] => attach::hand_over(),
         _ => Err(io::Error::other("this program is dsh's own and has no commands for people")),
     };

@@ -1,10 +1,11 @@
 //! The project's user, as whom commands and file operations run.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::str::FromStr;
 use std::{fmt, fs, io};
 
-use dsh_protocol::HOME_DIR;
+use dsh_protocol::{HOME_DIR, STATE_DIR};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
@@ -30,6 +31,26 @@ impl User {
         edit("/etc/group", |groups| with_group(groups, self.gid));
         let accounts = edit("/etc/passwd", |accounts| with_account(accounts, self));
         find(&accounts, self.uid).and_then(|line| line.split(':').next()).unwrap_or(NAME).to_owned()
+    }
+
+    /// For a container in which the helper too runs as this user.
+    pub fn take_over(self) -> io::Result<()> {
+        self.settle_in();
+        self.give_all(Path::new(STATE_DIR))
+    }
+
+    /// Undoes [`Self::take_over`], once the helper is root again.
+    pub fn reclaim_state() {
+        if geteuid().is_root() && fs::metadata(STATE_DIR).is_ok_and(|state| state.uid() != 0) {
+            let _ = Self { uid: 0, gid: 0 }.give_all(Path::new(STATE_DIR));
+        }
+    }
+
+    fn give_all(self, path: &Path) -> io::Result<()> {
+        if path.symlink_metadata()?.is_dir() {
+            fs::read_dir(path)?.try_for_each(|entry| self.give_all(&entry?.path()))?;
+        }
+        self.give(path)
     }
 
     pub fn give(self, path: &Path) -> io::Result<()> {

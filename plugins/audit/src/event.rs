@@ -8,7 +8,7 @@ const CONTENT_CHARS: usize = 2000;
 const FILE_TOOLS: [&str; 3] = ["write_file", "edit_file", "apply_patch"];
 
 /// Beside the file tools, what is shown when no type is asked for: whatever changed something.
-const NOTABLE: [&str; 14] = [
+const NOTABLE: [&str; 15] = [
     "process.start",
     "trace.note",
     "files.copy",
@@ -22,6 +22,7 @@ const NOTABLE: [&str; 14] = [
     "checkpoints.create",
     "checkpoints.restore",
     "checkpoints.fork",
+    "network.refuse",
     "gate.refuse",
 ];
 

@@ -102,11 +102,15 @@ class Project:
             user_id=report.user_id,
             backend=report.backend,
             working_directory=report.working_directory,
+            allowed_hosts=report.allowed_hosts,
+            secrets=report.secrets,
             environment=Record(
                 in_container=report.in_container,
                 runtime=report.runtime,
                 orchestrator=report.orchestrator,
+                image=report.image,
                 persistent=report.persistent,
+                warnings=report.warnings,
             ),
         )
 

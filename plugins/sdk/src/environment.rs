@@ -19,11 +19,15 @@ impl Report {
             "user_id": self.user_id,
             "backend": self.backend,
             "working_directory": self.working_directory,
+            "allowed_hosts": self.allowed_hosts,
+            "secrets": self.secrets,
             "environment": {
                 "in_container": self.in_container,
                 "runtime": self.runtime,
                 "orchestrator": self.orchestrator,
+                "image": self.image,
                 "persistent": self.persistent,
+                "warnings": self.warnings,
             },
         })
     }

@@ -70,16 +70,24 @@ pub fn destroy_session(args: Named, project: &Project) -> Result<Reply> {
 pub fn whoami(_: Value, project: &Project) -> Result<Reply> {
     let report = project.environment()?;
     let mut text = format!("user {}, project {}, backend {}", report.user_id, project.name(), report.backend);
-    if report.in_container {
-        let kind: Vec<&str> = report.runtime.iter().chain(&report.orchestrator).map(String::as_str).collect();
-        text += &format!("\ndsh itself runs in a container ({}).", kind.join(", "));
+    match report.allowed_hosts.as_deref() {
+        None => {}
+        Some([]) => text += "\nThere is no network.",
+        Some(hosts) => text += &format!("\nThe network reaches only: {}.", hosts.join(", ")),
     }
-    text += match report.persistent {
-        true => "\nThe workspace is persistent.",
-        false => {
-            "\nWork will be lost with that container: dsh's data folder or the workspace is not on a volume."
-        }
-    };
+    if !report.secrets.is_empty() {
+        text += &format!("\nSecrets, as variables for commands: {}.", report.secrets.join(", "));
+    }
+    if report.in_container {
+        let facts = [&report.runtime, &report.orchestrator, &report.image];
+        let facts: Vec<&str> = facts.into_iter().filter_map(Option::as_deref).collect();
+        let facts = if facts.is_empty() { String::new() } else { format!(" ({})", facts.join(", ")) };
+        text += &format!("\ndsh itself runs in a container{facts}.");
+    }
+    if report.persistent {
+        text += "\nThe workspace is persistent.";
+    }
+    report.warnings.iter().for_each(|warning| text += &format!("\n{warning}"));
     let mut fields = report.to_json();
     fields["project"] = json!(project.name());
     Ok(Reply::new(text, fields))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dsh_protocol::message;
-use dsh_protocol::process::{Chunk, Start, Status};
+use dsh_protocol::process::{Start, Status};
 use dsh_sandbox::attached::Follower;
 use dsh_sandbox::{Ending, Sentence};
 use tokio::io::AsyncWriteExt;
@@ -62,6 +62,11 @@ pub async fn drive(
             (None, sentence.or(Some(Sentence { status: Status::Failed, note })), Vec::new(), None)
         }
     };
+    for chunk in task.flush() {
+        if let Some(follower) = &follower {
+            let _ = follower.try_send(chunk);
+        }
+    }
     notes.extend(dealings.limit);
     // This also waits out the last question of a worker that was killed.
     if dealings.any
@@ -95,9 +100,11 @@ async fn converse(
     loop {
         match message::read(&mut worker.line).await? {
             Report::Output(channel, data) => {
-                let offset = task.append(channel, &data);
+                let chunk = task.append(channel, data.into_vec());
                 if let Some(follower) = follower {
-                    let _ = follower.send(Chunk { channel, offset, data: data.into_vec() }).await;
+                    let _ = follower.send(chunk).await;
+                    // Room for what is held back until the end.
+                    let _ = follower.reserve_many(2).await;
                 }
             }
             Report::Ask(path, question) => {

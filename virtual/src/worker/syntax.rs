@@ -17,6 +17,13 @@ pub fn is_unfinished(script: &str) -> bool {
     trailing_backslashes % 2 == 1
         || Parser::new(script).parse().is_err_and(wants_more)
         || has_open_heredoc(script)
+        || has_open_list(script)
+}
+
+/// The same goes for a last `&&` or `||`. In a comment, anything could follow it.
+fn has_open_list(script: &str) -> bool {
+    ["&&", "||"].iter().any(|operator| script.trim_end().ends_with(operator))
+        && Parser::new(&format!("{} ) ", script.trim_end())).parse().is_err()
 }
 
 /// The parser lets the end of a script close one.
@@ -111,7 +118,7 @@ mod tests {
         ] {
             assert!(is_unfinished(script), "{script}");
         }
-        for script in ["echo a", "", "fi", "echo )", "echo \\\\", "cat <<E\nx\nE", "cat <<< a"] {
+        for script in ["echo a", "", "fi", "echo )", "echo \\\\", "cat <<E\nx\nE", "cat <<< a", "a # &&"] {
             assert!(!is_unfinished(script), "{script}");
         }
     }

@@ -112,8 +112,9 @@ impl Sandbox {
         }
         self.check_disk(&folder).await?;
         if self.container_here().await?.is_some() {
-            self.remove_container().await?;
+            self.remove_container(&self.spec.name).await?;
         }
+        self.remove_container(&self.preparer_name()).await?;
         self.remove_volume(&home_volume).await?;
         self.create(&image_in(&folder)?).await?;
         let home = tokio::fs::File::open(folder.join(HOME)).await.about(folder.join(HOME))?;
@@ -123,9 +124,11 @@ impl Sandbox {
             ReaderStream::with_capacity(home, 256 << 10),
         );
         let api = self.engine.api.clone().with_timeout(PATIENCE);
-        api.upload_to_container(&self.spec.name, Some(options), bollard::body_try_stream(body))
-            .await
-            .doing("restore the home folder")?;
+        // A read-only root refuses the archive, though all of it is for a volume.
+        let receiver = self.make_preparer(&image_in(&folder)?).await?;
+        let uploaded =
+            api.upload_to_container(&receiver, Some(options), bollard::body_try_stream(body)).await;
+        self.remove_container(&receiver).await.and(uploaded.doing("restore the home folder"))?;
         let loaded = folder.with_extension("done");
         let _ = fs::remove_dir_all(&loaded);
         fs::rename(&folder, &loaded).and_then(|()| fs::remove_dir_all(&loaded)).about(folder)

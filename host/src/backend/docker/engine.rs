@@ -7,7 +7,7 @@ use std::time::Duration;
 use bollard::errors::Error;
 use bollard::{API_DEFAULT_VERSION, Docker};
 
-use super::endpoint::Endpoint;
+use crate::surroundings::{Endpoint, Surroundings};
 use crate::{Fault, Result};
 
 /// Docker 20.10.
@@ -60,6 +60,26 @@ impl Engine {
             greeting.components.iter().flatten().any(|component| component.name.contains("Podman"));
         Ok(Self { api, address, version, is_podman })
     }
+
+    /// Fails unless the helper can run there. Returns the platform's name.
+    pub async fn check_platform(&self) -> Result<String> {
+        let info = self.api.info().await.doing("describe itself")?;
+        let theirs =
+            format!("{} on {}", info.os_type.unwrap_or_default(), info.architecture.unwrap_or_default());
+        let ours = format!("linux on {}", std::env::consts::ARCH);
+        if theirs.replace("arm64", "aarch64").replace("amd64", "x86_64") == ours {
+            return Ok(ours);
+        }
+        Err(Fault::unsupported(format!(
+            "The engine runs {theirs}, and this dsh's helper needs {ours}. Use such an engine, or the dsh for that one."
+        )))
+    }
+
+    /// Whether commands would run as the engine's real root.
+    pub async fn gives_root(&self) -> Result<bool> {
+        Ok(rustix::process::getuid().is_root()
+            && !super::spec::is_rootless(&self.api.info().await.doing("describe itself")?))
+    }
 }
 
 fn client(endpoint: &Endpoint) -> Result<Result<Docker, Error>> {
@@ -86,6 +106,11 @@ fn diagnose(Endpoint { address, origin, .. }: &Endpoint, error: &Error) -> Fault
     let engine = format!("the Docker engine at {address} (from {origin})");
     let socket = address.strip_prefix("unix://").and_then(|path| std::fs::metadata(path).err());
     match socket.as_ref().or(cause.and_then(|cause| cause.downcast_ref())).map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) if Surroundings::here().container.is_some() => {
+            Fault::denied(format!(
+                "Permission denied for {engine}. Start dsh's container with `--group-add` and the id of that socket's group."
+            ))
+        }
         Some(io::ErrorKind::PermissionDenied) => Fault::denied(format!(
             "Permission denied for {engine}. Add this user to the `docker` group and log in again, or use rootless Docker."
         )),

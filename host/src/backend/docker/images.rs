@@ -35,6 +35,8 @@ pub enum Recipe {
     Default,
     /// The compilers for Rust and Python tools.
     Builder,
+    /// dsh itself, as it is running now. It needs Linux.
+    Server,
 }
 
 type Files = Vec<(String, &'static [u8])>;
@@ -43,6 +45,7 @@ impl Recipe {
     pub fn tag(self) -> String {
         match self {
             Self::Default => DEFAULT_IMAGE.to_owned(),
+            Self::Server => "dsh:latest".to_owned(),
             // It holds the SDK, so each dsh needs the one made from its own sources.
             Self::Builder => {
                 let digests: String =
@@ -55,6 +58,7 @@ impl Recipe {
     fn files(self) -> Files {
         let folders: &[_] = match self {
             Self::Default => &[("images/default/", "")],
+            Self::Server => &[("images/server/", "")],
             Self::Builder => &[
                 ("images/builder/", ""),
                 ("wit/", "wit/"),
@@ -71,6 +75,13 @@ impl Recipe {
         let mut files: Vec<(String, &[u8])> =
             [self.files(), embedded::sources("Cargo.lock", "Cargo.lock")].concat();
         files.push(("ca-certificates.crt".to_owned(), &certificates));
+        let program = match self {
+            Self::Server => {
+                Some(std::fs::read("/proc/self/exe").about("The image takes a Linux build of dsh")?)
+            }
+            _ => None,
+        };
+        files.extend(program.as_deref().map(|program| ("dsh".to_owned(), program)));
         archive(files.iter().map(|(name, bytes)| (Path::new(name), *bytes)))
     }
 }
@@ -117,7 +128,7 @@ impl Engine {
         );
         while !self.has_image(&tag).await? {
             if turn.try_lock().is_ok() {
-                return self.build(recipe, None, false, progress).await;
+                return self.build(recipe, &tag, None, false, progress).await;
             }
             progress("waiting for a build that another project started");
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -129,14 +140,15 @@ impl Engine {
     pub async fn build(
         &self,
         recipe: Recipe,
+        tag: &str,
         base: Option<&str>,
         afresh: bool,
         progress: Progress<'_>,
     ) -> Result<()> {
-        let (tag, base) = (recipe.tag(), self.base(base, progress).await?);
+        let base = self.base(base, progress).await?;
         let arguments = HashMap::from([("BASE", base)]);
         let options = BuildImageOptionsBuilder::new()
-            .t(&tag)
+            .t(tag)
             .buildargs(&arguments)
             .nocache(afresh)
             .rm(true)

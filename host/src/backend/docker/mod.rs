@@ -2,15 +2,16 @@
 
 mod builder;
 mod disk;
-mod endpoint;
 mod engine;
 mod exec;
 mod images;
 mod network;
+mod siblings;
 mod spec;
+mod strict;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use async_trait::async_trait;
 use bollard::models::{ContainerInspectResponse, ContainerStateStatusEnum, MountType, VolumeCreateRequest};
@@ -20,16 +21,14 @@ use bollard::query_parameters::{
 };
 use dsh_protocol::{HELPER_PATH, STATE_DIR};
 use futures_util::TryStreamExt;
-use serde::{Deserialize, Serialize};
 use tokio_util::io::StreamReader;
 
-use super::{Backend, Extent, Inspection, Progress, State, Wire};
-use crate::project::Project;
-use crate::stored::{About, Stored};
+use super::{Backend, Extent, Inspection, Placement, Progress, State, Wire};
+use crate::project::{Bind, Project};
+use crate::settings::{Profile, Walls};
 use crate::{Fault, Result, embedded};
 pub use builder::Builder;
 pub use disk::STAGED;
-pub use endpoint::is_installed;
 pub use engine::Engine;
 use engine::{Answer, NOT_FOUND};
 pub use images::{DEFAULT_IMAGE, Recipe, archive};
@@ -48,25 +47,9 @@ pub struct Sandbox {
     spec: Spec,
 }
 
-/// `sandbox.json`: where the container was made, and with which helper.
-#[derive(Serialize, Deserialize, PartialEq)]
-struct Placement {
-    engine: String,
-    helper_revision: u32,
-    helper_digest: String,
-}
-
-impl Stored for Placement {
-    const VERSION: u32 = 1;
-}
-
 impl Sandbox {
     pub async fn open(project: &Project) -> Result<Self> {
         Ok(Self { engine: Engine::connect().await?, project: project.clone(), spec: Spec::of(project) })
-    }
-
-    fn placement_path(&self) -> PathBuf {
-        self.project.folder().join("sandbox.json")
     }
 
     async fn container(&self) -> Result<Option<ContainerInspectResponse>> {
@@ -89,7 +72,7 @@ impl Sandbox {
     /// Like [`Self::container`], but a container that is on another engine is not called missing.
     async fn container_here(&self) -> Result<Option<ContainerInspectResponse>> {
         let (found, here) = (self.container().await?, &self.engine.address);
-        match Placement::load(&self.placement_path())? {
+        match Placement::of(&self.project)? {
             Some(Placement { engine, .. }) if found.is_none() && engine != *here => {
                 Err(Fault::conflict(format!(
                     "The project `{name}` was made on the Docker engine at {engine}, but dsh now finds {here}. Point DOCKER_HOST at the first, or run `dsh rebuild {name}` to start afresh on this one.",
@@ -101,11 +84,11 @@ impl Sandbox {
     }
 
     async fn create(&self, image: &str) -> Result<()> {
-        let api = &self.engine.api;
-        let mut body =
-            self.spec.container(self.project.binds()?, &api.info().await.doing("describe itself")?);
-        body.image = Some(image.to_owned());
-        self.engine.ensure_network().await?;
+        let (api, mut binds) = (&self.engine.api, self.for_engine(self.project.binds()?).await?);
+        let info = api.info().await.doing("describe itself")?;
+        if !self.spec.walls.closed {
+            self.engine.ensure_network().await?;
+        }
         for name in self.spec.volumes() {
             let volume = VolumeCreateRequest {
                 name: Some(name),
@@ -114,16 +97,30 @@ impl Sandbox {
             };
             api.create_volume(volume).await.doing("create a volume")?;
         }
+        if self.spec.walls.profile == Profile::Strict {
+            binds.extend(self.for_engine(self.prepare_strict(image).await?).await?);
+        }
         let options = CreateContainerOptionsBuilder::new().name(&self.spec.name).build();
-        api.create_container(Some(options), body)
+        api.create_container(Some(options), self.spec.container(image, binds, &info))
             .await
             .doing(&format!("create a container from {image}"))
             .map(drop)
     }
 
-    async fn remove_container(&self) -> Result<()> {
+    /// Fails, saying why, unless the engine could make the container. It changes nothing.
+    pub async fn check(&self) -> Result<()> {
+        self.spec.check_runtime(&self.engine.api.info().await.doing("describe itself")?)?;
+        self.for_engine(self.project.binds()?).await.map(drop)
+    }
+
+    async fn for_engine(&self, binds: Vec<Bind>) -> Result<Vec<Bind>> {
+        let paths = self.engine.paths().await?;
+        binds.into_iter().map(|bind| paths.for_engine(bind, &self.project.data)).collect()
+    }
+
+    async fn remove_container(&self, name: &str) -> Result<()> {
         let options = RemoveContainerOptionsBuilder::new().force(true).v(true).build();
-        let removed = self.engine.api.remove_container(&self.spec.name, Some(options)).await;
+        let removed = self.engine.api.remove_container(name, Some(options)).await;
         removed.unless(&[NOT_FOUND]).doing("remove the container").map(drop)
     }
 
@@ -133,45 +130,44 @@ impl Sandbox {
     }
 
     /// Copies the helper in, which also repairs one that a command damaged. A newer one is left alone.
-    async fn install_helper(&self) -> Result<()> {
-        let old = Placement::load(&self.placement_path())?;
-        let mut placement = Placement {
-            engine: self.engine.address.clone(),
-            helper_revision: dsh_protocol::REVISION,
-            helper_digest: embedded::HELPER.digest.to_owned(),
-        };
-        match &old {
-            Some(old) if old.helper_revision > placement.helper_revision => {
-                (placement.helper_revision, placement.helper_digest) =
-                    (old.helper_revision, old.helper_digest.clone());
+    async fn install_helper(&self, walls: Walls) -> Result<()> {
+        let old = Placement::of(&self.project)?;
+        let (helper_revision, helper_digest) = match old.clone() {
+            Some(old) if old.helper_revision > dsh_protocol::REVISION => {
+                (old.helper_revision, old.helper_digest)
             }
             _ => {
-                let name = Path::new(HELPER_PATH).strip_prefix(STATE_DIR).unwrap_or(Path::new(HELPER_PATH));
-                let body = bollard::body_full(archive([(name, embedded::HELPER.bytes)])?.into());
-                let options = UploadToContainerOptionsBuilder::new().path(STATE_DIR).build();
-                self.engine
-                    .api
-                    .upload_to_container(&self.spec.name, Some(options), body)
-                    .await
-                    .doing("copy in the helper")?;
+                self.upload_helper(&self.spec.name).await?;
+                (dsh_protocol::REVISION, embedded::HELPER.digest.to_owned())
             }
-        }
-        if old.as_ref() == Some(&placement) { Ok(()) } else { placement.save(&self.placement_path()) }
+        };
+        let placement =
+            Placement { engine: self.engine.address.clone(), helper_revision, helper_digest, walls };
+        if old.as_ref() == Some(&placement) { Ok(()) } else { placement.note(&self.project) }
     }
-}
 
-/// A container keeps the paths that it was made with, and the engine follows them afresh at each start.
-fn check_binds(container: &ContainerInspectResponse) -> Result<()> {
-    let mounts = container.host_config.iter().flat_map(|config| config.mounts.iter().flatten());
-    let mut sources =
-        mounts.filter(|mount| mount.typ == Some(MountType::BIND)).filter_map(|mount| mount.source.as_deref());
-    match sources
-        .find(|source| !std::fs::canonicalize(source).is_ok_and(|resolved| resolved == Path::new(source)))
-    {
-        Some(source) => Err(Fault::denied(format!(
-            "The container mounts {source}, which is gone or now leads elsewhere through a symlink. Run `dsh rebuild`."
-        ))),
-        None => Ok(()),
+    async fn upload_helper(&self, container: &str) -> Result<()> {
+        let name = Path::new(HELPER_PATH).strip_prefix(STATE_DIR).unwrap_or(Path::new(HELPER_PATH));
+        let body = bollard::body_full(archive([(name, embedded::HELPER.bytes)])?.into());
+        let options = UploadToContainerOptionsBuilder::new().path(STATE_DIR).build();
+        self.engine.api.upload_to_container(container, Some(options), body).await.doing("copy in the helper")
+    }
+
+    /// A container keeps the paths that it was made with, and the engine follows them afresh at each start.
+    async fn check_binds(&self, container: &ContainerInspectResponse) -> Result<()> {
+        let paths = self.engine.paths().await?;
+        let is_sound = |source: &&str| {
+            let ours = paths.for_dsh(Path::new(source));
+            ours.is_some_and(|ours| ours.canonicalize().is_ok_and(|resolved| resolved == ours))
+        };
+        let mounts = container.host_config.iter().flat_map(|config| config.mounts.iter().flatten());
+        let binds = mounts.filter(|mount| mount.typ == Some(MountType::BIND));
+        match binds.filter_map(|mount| mount.source.as_deref()).find(|source| !is_sound(source)) {
+            Some(source) => Err(Fault::denied(format!(
+                "The container mounts {source}, which is gone or now leads elsewhere through a symlink. Run `dsh rebuild`."
+            ))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -186,7 +182,7 @@ impl Backend for Sandbox {
             return Ok(Inspection { state: State::Missing, id: None, warnings: Vec::new() });
         };
         let outdated = format!(
-            "The image, mounts or resources in its settings have changed; `dsh rebuild {}` applies them.",
+            "The image, mounts, resources or security in its settings have changed; `dsh rebuild {}` applies them.",
             self.project.name
         );
         // An engine without control groups drops the limits that it was given.
@@ -212,7 +208,7 @@ impl Backend for Sandbox {
     }
 
     async fn fetch(&self, progress: Progress<'_>) -> Result<()> {
-        self.project.binds()?;
+        self.check().await?;
         let image = image_of(&self.project);
         let progress: Progress<'_> =
             &|line| progress(&format!("Getting the image {image}: {}", crate::text::glimpse(line)));
@@ -225,27 +221,28 @@ impl Backend for Sandbox {
     async fn start(&self) -> Result<()> {
         let (api, name) = (&self.engine.api, &self.spec.name);
         self.load_staged_disk().await?;
-        match self.container_here().await?.map(|container| (status(&container), container)) {
+        let walls = match self.container_here().await?.map(|container| (status(&container), container)) {
             Some((Some(ContainerStateStatusEnum::RUNNING), _)) => return Ok(()),
             Some((Some(ContainerStateStatusEnum::PAUSED), _)) => {
                 return api.unpause_container(name).await.doing("unpause the container");
             }
             Some((_, container)) => {
                 self.project.binds()?;
-                check_binds(&container)?;
-                self.engine.rejoin_network(name, &container).await?;
+                self.check_binds(&container).await?;
+                let walls = spec::walls_of(&container);
+                if !walls.closed {
+                    self.engine.rejoin_network(name, &container).await?;
+                }
+                walls
             }
-            None => self.create(image_of(&self.project)).await?,
-        }
-        self.install_helper().await?;
+            None => self.create(image_of(&self.project)).await.map(|()| self.spec.walls.clone())?,
+        };
+        self.install_helper(walls).await?;
         api.start_container(name, None).await.doing("start the container")
     }
 
     fn has_old_helper(&self) -> Result<bool> {
-        let is_old = |old: Placement| {
-            old.helper_revision <= dsh_protocol::REVISION && old.helper_digest != embedded::HELPER.digest
-        };
-        Ok(Placement::load(&self.placement_path())?.is_some_and(is_old))
+        Ok(Placement::of(&self.project)?.is_some_and(|placement| placement.has_old_helper()))
     }
 
     async fn attach(&self) -> Result<Wire> {
@@ -279,18 +276,18 @@ impl Backend for Sandbox {
             self.container().await?
         };
         if container.is_some() {
-            self.remove_container().await?;
+            self.remove_container(&self.spec.name).await?;
         }
         let _ = std::fs::remove_dir_all(self.staged_disk());
         if extent == Extent::Everything {
+            // A keeper that was killed may have left it.
+            self.remove_container(&self.preparer_name()).await?;
             for name in self.spec.volumes() {
                 self.remove_volume(&name).await?;
             }
             self.remove_disk_images().await?;
-        } else if Placement::load(&self.placement_path())?
-            .is_some_and(|old| old.engine != self.engine.address)
-        {
-            std::fs::remove_file(self.placement_path()).about(self.placement_path())?;
+        } else if Placement::of(&self.project)?.is_some_and(|old| old.engine != self.engine.address) {
+            Placement::forget(&self.project)?;
         }
         Ok(())
     }

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 
 use bollard::models::{
-    ContainerCreateBody, ContainerInspectResponse, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
-    MountType, SystemInfo,
+    ContainerCreateBody, ContainerInspectResponse, DeviceRequest, HealthConfig, HostConfig,
+    HostConfigLogConfig, Mount, MountType, SystemInfo,
 };
 use dsh_protocol::{HELPER_PATH, HOME_DIR, STATE_DIR};
 use serde_json::json;
 
 use super::network::NETWORK;
 use crate::project::{Bind, Project};
-use crate::settings::Resources;
-use crate::stored;
+use crate::settings::{Gpus, Profile, Resources, Walls};
+use crate::{Fault, Result, stored};
 
 pub const DATA_LABEL: &str = "dsh.data";
 const PROJECT_LABEL: &str = "dsh.project";
@@ -20,28 +20,51 @@ const PROJECT_LABEL: &str = "dsh.project";
 /// A digest of the settings that a container cannot change after it is made.
 const SETTINGS_LABEL: &str = "dsh.settings";
 
+const WALLS_LABEL: &str = "dsh.walls";
+
+/// What the helper, `sudo` and package managers need of Docker's default set.
+const CAPABILITIES: [&str; 9] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "NET_BIND_SERVICE",
+    "SETGID",
+    "SETUID",
+];
+
+/// Under a read-only root these are in memory, and count towards its limit.
+const SCRATCH_FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
+
 const IPV6_SYSCTL: &str = "net.ipv6.conf.lo.disable_ipv6";
 
 pub struct Spec {
     pub name: String,
     pub labels: HashMap<String, String>,
     hostname: String,
-    image: String,
     resources: Resources,
+    gpus: Option<Gpus>,
+    pub walls: Walls,
     digest: String,
 }
 
 impl Spec {
     pub fn of(project: &Project) -> Self {
-        let (image, resources) = (super::image_of(project).to_owned(), project.settings.resources);
+        let (image, resources) = (super::image_of(project), project.settings.resources);
+        let (gpus, walls) = (project.settings.gpus.clone(), project.settings.security.walls());
         let labels = [(DATA_LABEL, project.data.id()), (PROJECT_LABEL, project.name.as_str())];
         Self {
             name: format!("dsh-{}-{}", project.name, project.data.id()),
             labels: labels.map(|(label, value)| (label.to_owned(), value.to_owned())).into(),
             hostname: project.name.as_str().replace('_', "-").chars().take(63).collect(),
-            digest: stored::digest(json!([image, project.wanted_binds(), resources]).to_string().as_bytes()),
-            image,
+            digest: stored::digest(
+                json!([image, project.wanted_binds(), resources, gpus, walls]).to_string().as_bytes(),
+            ),
             resources,
+            gpus,
+            walls,
         }
     }
 
@@ -59,29 +82,68 @@ impl Spec {
         label(container, SETTINGS_LABEL) == Some(&self.digest)
     }
 
-    pub fn container(&self, binds: Vec<Bind>, engine: &SystemInfo) -> ContainerCreateBody {
-        let mount = |kind, source: String, target: String, read_only| Mount {
-            typ: Some(kind),
-            source: Some(source),
-            target: Some(target),
-            read_only: Some(read_only),
-            ..Mount::default()
-        };
+    /// Docker's own refusal does not say what there is.
+    pub fn check_runtime(&self, engine: &SystemInfo) -> Result<()> {
+        let mut known: Vec<&str> =
+            engine.runtimes.iter().flat_map(HashMap::keys).map(String::as_str).collect();
+        known.sort_unstable();
+        match self.walls.runtime.as_deref().filter(|wanted| !known.contains(wanted)) {
+            None => Ok(()),
+            Some(wanted) => Err(Fault::unsupported(format!(
+                "Docker has no runtime {wanted:?}, only {}. Add it to Docker's daemon.json, or change security.runtime.",
+                known.join(", ")
+            ))),
+        }
+    }
+
+    /// The binds' sources are as the engine sees them.
+    pub fn container(&self, image: &str, binds: Vec<Bind>, engine: &SystemInfo) -> ContainerCreateBody {
+        let mut body = self.helper(image, "init", engine);
+        let (labels, host) = (body.labels.get_or_insert_default(), body.host_config.get_or_insert_default());
+        labels.insert(SETTINGS_LABEL.to_owned(), self.digest.clone());
+        labels.insert(WALLS_LABEL.to_owned(), json!(self.walls).to_string());
+        let binds = binds.into_iter().map(|Bind { source, target, read_only, .. }| {
+            mount(MountType::BIND, source.display().to_string(), target, read_only)
+        });
+        host.mounts.get_or_insert_default().extend(binds);
+        host.device_requests = self.gpus.as_ref().map(|gpus| vec![device_request(gpus)]);
+        host.sysctls = lacks_ipv6_loopback(engine).then(|| [(IPV6_SYSCTL.to_owned(), "0".to_owned())].into());
+        if self.walls.closed {
+            // `sudo` looks the name up.
+            host.extra_hosts = Some(vec![format!("{}:127.0.1.1", self.hostname)]);
+        } else {
+            host.network_mode = Some(NETWORK.to_owned());
+        }
+        if self.walls.profile == Profile::Strict {
+            let is_free = |folder: &&str| {
+                host.mounts.iter().flatten().all(|mount| mount.target.as_deref() != Some(folder))
+            };
+            let scratch = SCRATCH_FOLDERS.into_iter().filter(is_free);
+            host.tmpfs =
+                Some(scratch.map(|folder| (folder.to_owned(), "rw,exec,mode=1777".to_owned())).collect());
+            (host.cap_add, host.readonly_rootfs) = (None, Some(true));
+            host.security_opt = Some(vec!["no-new-privileges".to_owned()]);
+            body.user = Some(user(engine));
+        }
+        body
+    }
+
+    pub fn preparer(&self, image: &str, engine: &SystemInfo) -> ContainerCreateBody {
+        self.helper(image, "prepare", engine)
+    }
+
+    /// A container with the volumes and no network, which runs the helper in a role.
+    fn helper(&self, image: &str, role: &str, engine: &SystemInfo) -> ContainerCreateBody {
         let volumes = self.volumes().into_iter().zip([HOME_DIR, STATE_DIR]);
         let volumes = volumes.map(|(name, target)| mount(MountType::VOLUME, name, target.to_owned(), false));
-        let binds = binds.into_iter().map(|bind| {
-            mount(MountType::BIND, bind.source.display().to_string(), bind.target, bind.read_only)
-        });
-        let mut labels = self.labels.clone();
-        labels.insert(SETTINGS_LABEL.to_owned(), self.digest.clone());
         ContainerCreateBody {
-            image: Some(self.image.clone()),
+            image: Some(image.to_owned()),
             hostname: Some(self.hostname.clone()),
-            labels: Some(labels),
+            labels: Some(self.labels.clone()),
             // Whatever the image says about how to run, stop and check itself does not apply.
             user: Some("0:0".to_owned()),
             entrypoint: Some(vec![HELPER_PATH.to_owned()]),
-            cmd: Some(vec!["init".to_owned(), user(engine)]),
+            cmd: Some(vec![role.to_owned(), user(engine)]),
             working_dir: Some("/".to_owned()),
             stop_signal: Some("SIGTERM".to_owned()),
             healthcheck: Some(HealthConfig {
@@ -89,14 +151,43 @@ impl Spec {
                 ..HealthConfig::default()
             }),
             host_config: Some(HostConfig {
-                mounts: Some(volumes.chain(binds).collect()),
-                network_mode: Some(NETWORK.to_owned()),
-                sysctls: lacks_ipv6_loopback(engine)
-                    .then(|| [(IPV6_SYSCTL.to_owned(), "0".to_owned())].into()),
+                mounts: Some(volumes.collect()),
+                network_mode: Some("none".to_owned()),
+                runtime: self.walls.runtime.clone(),
+                cap_drop: Some(vec!["ALL".to_owned()]),
+                cap_add: Some(CAPABILITIES.map(str::to_owned).into()),
                 ..limited(self.resources, engine)
             }),
             ..ContainerCreateBody::default()
         }
+    }
+}
+
+pub fn walls_of(container: &ContainerInspectResponse) -> Walls {
+    label(container, WALLS_LABEL).and_then(|walls| serde_json::from_str(walls).ok()).unwrap_or_default()
+}
+
+fn mount(kind: MountType, source: String, target: String, read_only: bool) -> Mount {
+    Mount {
+        typ: Some(kind),
+        source: Some(source),
+        target: Some(target),
+        read_only: Some(read_only),
+        ..Mount::default()
+    }
+}
+
+fn device_request(gpus: &Gpus) -> DeviceRequest {
+    let (count, device_ids) = match gpus {
+        Gpus::All => (Some(-1), None),
+        Gpus::Count(count) => (Some(*count), None),
+        Gpus::Named(ids) => (None, Some(ids.clone())),
+    };
+    DeviceRequest {
+        count,
+        device_ids,
+        capabilities: Some(vec![vec!["gpu".to_owned()]]),
+        ..DeviceRequest::default()
     }
 }
 
@@ -129,10 +220,14 @@ fn lacks_ipv6_loopback(engine: &SystemInfo) -> bool {
 
 /// The container's user who is the host's user. A rootless engine maps root to them.
 fn user(engine: &SystemInfo) -> String {
-    if engine.security_options.iter().flatten().any(|option| option.contains("name=rootless")) {
+    if is_rootless(engine) {
         return "0:0".to_owned();
     }
     format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
+}
+
+pub fn is_rootless(engine: &SystemInfo) -> bool {
+    engine.security_options.iter().flatten().any(|option| option.contains("name=rootless"))
 }
 
 fn label<'a>(container: &'a ContainerInspectResponse, name: &str) -> Option<&'a String> {

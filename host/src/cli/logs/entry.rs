@@ -7,7 +7,7 @@ use crate::database::Happening;
 
 const TITLE_CHARS: usize = 300;
 
-const EVENTS: [&str; 13] = [
+const EVENTS: [&str; 15] = [
     "files.copy",
     "ports.expose",
     "ports.close",
@@ -19,6 +19,8 @@ const EVENTS: [&str; 13] = [
     "checkpoints.create",
     "checkpoints.restore",
     "checkpoints.fork",
+    "network.connect",
+    "network.refuse",
     "gate.refuse",
     "trail.prune",
 ];

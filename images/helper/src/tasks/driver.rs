@@ -119,10 +119,12 @@ impl Driver {
             self.shell.outputs[index] = None;
             return;
         }
-        let channel = CHANNELS[index];
-        let offset = self.task.append(channel, &data);
+        self.pass_on(self.task.append(CHANNELS[index], data));
+    }
+
+    fn pass_on(&self, chunk: Chunk) {
         if let Some(follower) = &self.follower {
-            let _ = follower.try_send(Chunk { channel, offset, data });
+            let _ = follower.try_send(chunk);
         }
     }
 
@@ -143,6 +145,7 @@ impl Driver {
                 self.shell.outputs[index] = None;
             }
         }
+        self.task.flush().for_each(|chunk| self.pass_on(chunk));
         self.shell.outputs.iter().all(Option::is_none)
     }
 
@@ -183,8 +186,8 @@ impl Driver {
 async fn next_output(stream: &Option<Arc<Stream>>, follower: &Option<Follower>) -> Vec<u8> {
     let Some(stream) = stream else { return std::future::pending().await };
     if let Some(follower) = follower {
-        // Room for this chunk, and for draining both channels at the end.
-        let _ = follower.reserve_many(1 + CHANNELS.len()).await;
+        // Room for this chunk, and for draining and flushing both channels at the end.
+        let _ = follower.reserve_many(1 + 2 * CHANNELS.len()).await;
     }
     stream.read(READ_SIZE).await
 }

@@ -21,10 +21,10 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::stream::Stream;
 use super::supervisor::Supervisor;
-use crate::lock;
 use crate::sessions::State;
 use crate::sessions::script::{self, Dialect};
 use crate::user::User;
+use crate::{lock, proxy};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
@@ -158,6 +158,10 @@ impl Shells {
         let identity = [("HOME", HOME_DIR), ("USER", &self.user_name), ("LOGNAME", &self.user_name)];
         environment.extend(defaults.into_iter().chain(identity).map(|(name, value)| (name, value.into())));
         environment.insert("SHELL", program.clone().into());
+        if launch.proxy {
+            proxy::listener()?;
+            environment.extend(proxy::variables().map(|(name, value)| (name, value.into())));
+        }
         environment.extend(launch.environment.iter().map(|(name, value)| (name.as_str(), value.into())));
         environment.insert("PATH", format!("{HOME_DIR}/bin:{HOME_DIR}/.local/bin:{path}").into());
 

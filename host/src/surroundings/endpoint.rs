@@ -27,6 +27,10 @@ const RUNTIME_SOCKETS: [&str; 2] = ["docker.sock", "podman/podman.sock"];
 
 const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 
+/// Those of the runtimes beneath engines.
+const LOWER_SOCKETS: [&str; 3] =
+    ["/run/containerd/containerd.sock", "/run/docker/containerd/containerd.sock", "/run/crio/crio.sock"];
+
 /// Signs of an engine that has no socket while it is asleep. The `docker` command alone is only a client.
 const ENGINE_PROGRAMS: [&str; 4] = ["dockerd", "colima", "orbctl", "rdctl"];
 const ENGINE_FOLDERS: [&str; 2] = ["/Applications/Docker.app", "/opt/docker-desktop"];
@@ -41,16 +45,35 @@ pub struct Endpoint {
 }
 
 /// Whether an engine is configured or installed, running or not. It asks nothing of the engine.
-pub fn is_installed() -> bool {
+pub fn has_engine() -> bool {
     let folders: Vec<PathBuf> = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
     !Endpoint::find().is_err_and(|fault| fault.message.starts_with(NONE_FOUND))
         || ENGINE_FOLDERS.iter().any(|folder| Path::new(folder).exists())
         || ENGINE_PROGRAMS.iter().any(|name| folders.iter().any(|folder| folder.join(name).exists()))
 }
 
+/// Every socket on this machine that starts containers for whoever reaches it.
+pub fn engine_sockets() -> Vec<PathBuf> {
+    let chosen = Endpoint::find().ok().and_then(|found| Some(found.address.strip_prefix("unix://")?.into()));
+    let all = usual_sockets(&super::variable).chain(LOWER_SOCKETS.map(PathBuf::from));
+    all.filter(|socket| socket.exists()).chain(chosen).collect()
+}
+
+fn usual_sockets(variable: &dyn Fn(&str) -> Option<String>) -> impl Iterator<Item = PathBuf> + use<> {
+    let (home, runtime) = (PathBuf::from(variable("HOME").unwrap_or_default()), variable("XDG_RUNTIME_DIR"));
+    std::iter::once(STANDARD_SOCKET.into())
+        .chain(HOME_SOCKETS.map(|socket| home.join(socket)))
+        .chain(
+            runtime
+                .into_iter()
+                .flat_map(|runtime| RUNTIME_SOCKETS.map(|socket| Path::new(&runtime).join(socket))),
+        )
+        .chain([PODMAN_SOCKET.into()])
+}
+
 impl Endpoint {
     pub fn find() -> Result<Self> {
-        Self::find_with(&|name| env::var(name).ok().filter(|value| !value.is_empty()), &Path::exists)
+        Self::find_with(&super::variable, &Path::exists)
     }
 
     fn find_with(variable: &dyn Fn(&str) -> Option<String>, exists: &dyn Fn(&Path) -> bool) -> Result<Self> {
@@ -69,12 +92,7 @@ impl Endpoint {
             return Self::of_context(&config, &name);
         }
 
-        let runtime = variable("XDG_RUNTIME_DIR").map(PathBuf::from);
-        let mut sockets = std::iter::once(STANDARD_SOCKET.into())
-            .chain(HOME_SOCKETS.map(|socket| home.join(socket)))
-            .chain(runtime.iter().flat_map(|runtime| RUNTIME_SOCKETS.map(|socket| runtime.join(socket))))
-            .chain([PODMAN_SOCKET.into()]);
-        let socket: PathBuf = sockets.find(|socket: &PathBuf| exists(socket)).ok_or_else(|| {
+        let socket = usual_sockets(variable).find(|socket| exists(socket)).ok_or_else(|| {
             Fault::unavailable(format!(
                 "{NONE_FOUND}: {STANDARD_SOCKET} does not exist, and neither DOCKER_HOST nor a Docker context names another. Install or start Docker."
             ))

@@ -1,0 +1,133 @@
+//! What the keeper does unasked.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use dsh_protocol::message;
+use dsh_protocol::process::{Status, Wait};
+use dsh_protocol::sandbox::{Event, Watch};
+use serde_json::json;
+
+use super::egress;
+use super::link::Helper;
+use super::orders::Order;
+use super::process::{CHECK_INTERVAL, Process};
+use crate::backend::{self, Placement};
+use crate::database::{Author, Entry};
+use crate::settings::Config;
+use crate::{Fault, FaultKind, Result, blocking, lock, now_ms};
+
+/// A task that the helper has not heard of this long after its intent will never start.
+const NEVER_STARTED_MS: i64 = 2 * 60 * 1000;
+
+/// How many checks go by between prunings of the trail.
+const CHECKS_PER_PRUNING: usize = 150;
+
+impl Process {
+    /// Acts on what the helper reports, over one connection after another.
+    pub(super) async fn follow_helper(self: Arc<Self>) {
+        let mut phase = self.link.phase.subscribe();
+        while phase.changed().await.is_ok() {
+            let Some(helper) = self.link.current() else { continue };
+            let Ok(((), mut events)) = helper.open(Watch {}).await else { continue };
+            if Placement::of(&self.project).is_ok_and(|built| built.is_some_and(|built| built.walls.closed)) {
+                tokio::spawn(egress::serve(self.project.clone(), self.database.clone(), helper.clone()));
+            }
+            let mut handled = self.settle_tasks(&helper).await;
+            loop {
+                if let Err(fault) = handled {
+                    tracing::warn!("{fault}");
+                }
+                let Ok(event) = message::read_raw(&mut events).await else { break };
+                handled = match message::decode(&event) {
+                    Ok(Event::Listeners(listeners)) => self.tunnels.update(listeners).await,
+                    Ok(Event::TasksEnded) => {
+                        self.stir();
+                        self.settle_tasks(&helper).await
+                    }
+                    // A newer helper's.
+                    Err(_) => Ok(()),
+                };
+            }
+        }
+    }
+
+    /// Does what no call waits for: saves edits made on the host, indexes the trail, and prunes.
+    pub(super) async fn keep_house(self: Arc<Self>) -> Result<()> {
+        // A connection of its own, so that the calls do not queue behind it.
+        let database = self.project.open_database()?;
+        for round in 0.. {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            let (Some(helper), Ok(config)) = (self.link.current(), Config::load(&self.project.data)) else {
+                continue;
+            };
+            self.witness.look_around(&helper, config.checkpoints).await;
+            let (database, trail) = (database.clone(), config.trail);
+            let upkeep = blocking(move || match round % CHECKS_PER_PRUNING {
+                0 => database
+                    .index_words()
+                    .and_then(|()| database.prune(trail.max_size, trail.max_age()).map(drop)),
+                _ => database.index_words(),
+            });
+            if let Err(fault) = upkeep.await.and(self.remove_dropped_disks().await) {
+                tracing::warn!("{fault}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the changes, and then the outcome, of every task that has ended without one.
+    pub(super) async fn settle_tasks(&self, helper: &Helper) -> Result<()> {
+        let open = self.database.open_tasks()?;
+        let mut running = self.witness.follow_tasks(helper).await?;
+        running.retain(|task| !task.lingering);
+        for (id, intended_ms) in open.into_iter().filter(|(id, _)| running.iter().all(|task| task.id != *id))
+        {
+            match helper.call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None }).await {
+                Ok(progress) if progress.task.status != Status::Running => {
+                    self.database.close_unattended_task(&progress)?
+                }
+                Err(fault)
+                    if fault.kind == FaultKind::NotFound
+                        && now_ms() as i64 - intended_ms > NEVER_STARTED_MS =>
+                {
+                    self.database
+                        .abandon_task(&id, &Fault::not_found("The sandbox has no record of this command."))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts off the idle stop.
+    pub(super) fn stir(&self) {
+        *lock(&self.stirred) = Instant::now();
+    }
+
+    /// Stops a sandbox that has had no call and no task for long enough. No order may be taken meanwhile.
+    pub(super) async fn stop_if_idle(&self) -> Result<()> {
+        let (project, quiet) = (self.project.reopen()?, lock(&self.stirred).elapsed());
+        let is_due = project.settings.idle_stop().is_some_and(|limit| quiet >= limit);
+        if !is_due || backend::memory_warning(&project).is_some() {
+            return Ok(());
+        }
+        self.stir();
+        if !self.is_idle().await {
+            return Ok(());
+        }
+        let author = Author { user: project.record.owner, client: "dsh".to_owned(), ..Author::default() };
+        let entry = Entry {
+            action: "projects.stop",
+            subject: "",
+            details: json!({ "idle_seconds": quiet.as_secs() }),
+        };
+        let intent = self.database.intend(&author, entry)?;
+        let Ok(_turn) = self.take_over().await else { return Ok(()) };
+        let stopped = self.shut_down(Order::Stop).await;
+        intent.conclude(
+            json!({ "error": stopped.as_ref().err().map(|fault| &fault.message) }),
+            stopped.is_err(),
+        )
+    }
+}

@@ -1,0 +1,64 @@
+//! The `security` table. Both files may have it, and each key of a project's overrides the same key in `config.toml`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::blocked::Rule;
+use super::network::{AddressRange, Network};
+use super::secrets::{Name, Source};
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Security {
+    pub(super) profile: Option<Profile>,
+    pub(super) runtime: Option<String>,
+    pub(super) network: Option<Network>,
+    pub(super) private_addresses: Option<Vec<AddressRange>>,
+    pub(super) secrets: Option<BTreeMap<Name, Source>>,
+    pub(super) blocked_commands: Option<Vec<Rule>>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    /// With the few capabilities that `sudo` and package managers need.
+    #[default]
+    Standard,
+    /// No capabilities, no new privileges, and a read-only root.
+    Strict,
+}
+
+/// What a sandbox is built with, and cannot change afterwards.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Walls {
+    pub profile: Profile,
+    pub runtime: Option<String>,
+    /// Whether it has no route of its own.
+    pub closed: bool,
+}
+
+impl Security {
+    pub(super) fn or(self, general: Self) -> Self {
+        Self {
+            profile: self.profile.or(general.profile),
+            runtime: self.runtime.or(general.runtime),
+            network: self.network.or(general.network),
+            private_addresses: self.private_addresses.or(general.private_addresses),
+            secrets: self.secrets.or(general.secrets),
+            blocked_commands: self.blocked_commands.or(general.blocked_commands),
+        }
+    }
+
+    pub fn network(&self) -> &Network {
+        self.network.as_ref().unwrap_or(&Network::Open)
+    }
+
+    pub fn walls(&self) -> Walls {
+        Walls {
+            profile: self.profile.unwrap_or_default(),
+            runtime: self.runtime.clone(),
+            closed: self.network().hosts().is_some(),
+        }
+    }
+}

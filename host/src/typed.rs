@@ -1,0 +1,78 @@
+//! Reading the files that people type, as any editor saved them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::stored::About;
+use crate::{Fault, Result};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Nothing if the file does not exist.
+pub fn read(path: &Path) -> Result<Option<String>> {
+    let unreadable = |why: &str| Fault::invalid(format!("{} {why}.", path.display()));
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        // Opening a pipe could wait for ever.
+        Ok(file) if !file.is_file() => return Err(unreadable("is not an ordinary file")),
+        _ => {}
+    }
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).about(path)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(unreadable("is larger than 1 MiB, the limit for such a file"));
+    }
+    decode(&bytes).map(Some).ok_or_else(|| {
+        let sound = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        mistake(path, line_at(sound, sound.len()), "this is not UTF-8 text. Save the file as UTF-8")
+    })
+}
+
+/// The same for JSON, which may have comments and trailing commas.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let parse = |source: String| {
+        jsonc_parser::parse_to_serde_value(&source, &json_options())
+            .map_err(|error| json_mistake(path, &error))
+    };
+    read(path)?.map(parse).transpose()
+}
+
+/// What editors accept as JSON with comments, and no more.
+pub fn json_options() -> jsonc_parser::ParseOptions {
+    jsonc_parser::ParseOptions {
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        ..Default::default()
+    }
+}
+
+pub fn json_mistake(path: &Path, error: &jsonc_parser::errors::ParseError) -> Fault {
+    mistake(path, error.line_display(), error.kind())
+}
+
+pub fn mistake(path: &Path, line: usize, why: impl std::fmt::Display) -> Fault {
+    Fault::invalid(format!("{}, line {line}: {why}.", path.display()))
+}
+
+/// Counted from 1.
+pub fn line_at(source: &str, offset: usize) -> usize {
+    source.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+}
+
+/// UTF-8 or, with a byte-order mark, UTF-16.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        char::decode_utf16(rest.as_chunks().0.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => str::from_utf8(rest).ok().map(str::to_owned),
+    }
+}

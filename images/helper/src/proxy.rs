@@ -1,0 +1,51 @@
+//! The way out of a sandbox that has no network. It only carries bytes: the keeper reads each
+//! request and decides.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::sync::OnceLock;
+
+use dsh_protocol::mux::Channel;
+use dsh_protocol::{Fault, message};
+use tokio::net::TcpListener;
+
+/// Above the ports that Linux hands out by itself.
+pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 63128));
+
+const DIRECT: &str = "localhost,127.0.0.1,::1,0.0.0.0";
+const BUFFER: usize = 32 << 10;
+
+static LISTENER: OnceLock<Result<TcpListener, Fault>> = OnceLock::new();
+
+/// Listens from the first use on.
+pub fn listener() -> Result<&'static TcpListener, Fault> {
+    let bind = || {
+        let listener = std::net::TcpListener::bind(ADDRESS)?;
+        listener.set_nonblocking(true)?;
+        TcpListener::from_std(listener)
+    };
+    let bound = LISTENER.get_or_init(|| bind().map_err(|error| Fault::io("The sandbox's proxy", &error)));
+    bound.as_ref().map_err(Clone::clone)
+}
+
+/// What points programs at it.
+pub fn variables() -> impl Iterator<Item = (&'static str, String)> {
+    let through = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+    let others = [("no_proxy", DIRECT), ("NO_PROXY", DIRECT), ("NODE_USE_ENV_PROXY", "1")];
+    let through = through.into_iter().map(|name| (name, format!("http://{ADDRESS}")));
+    through.chain(others.map(|(name, value)| (name, value.to_owned())))
+}
+
+pub async fn accept(mut channel: Channel) -> io::Result<()> {
+    let listener = listener();
+    message::write(&mut channel, &listener.as_ref().map(drop)).await?;
+    let Ok(listener) = listener else { return Ok(()) };
+    let (mut client, _) = tokio::select! {
+        accepted = listener.accept() => accepted?,
+        () = message::closed(&mut channel) => return Ok(()),
+    };
+    client.set_nodelay(true)?;
+    // This tells the keeper that the stream is taken, even by a client that says nothing.
+    message::write(&mut channel, &()).await?;
+    tokio::io::copy_bidirectional_with_sizes(&mut channel, &mut client, BUFFER, BUFFER).await.map(drop)
+}

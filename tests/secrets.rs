@@ -1,0 +1,104 @@
+//! The guards against accidents: masked secrets and blocked commands.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::assert_has;
+use crate::harness::{Backend, World, docker, eventually, run};
+
+const TOKEN: &str = "tok-5f2c1a9e0b3d7c4e";
+const KEY: &str = "first-line-of-the-key-0123\nsecond-line-of-the-key-4567";
+
+#[test]
+pub fn a_secret_reaches_commands_and_shows_nowhere() {
+    let mut world = World::new();
+    let file = world.write("key", format!("{KEY}\r\n"));
+    world.variables.extend([("MY_TOKEN", TOKEN.to_owned()), ("DSH_LOG", "info".to_owned())]);
+    world.configure(&format!(
+        "[security.secrets]\nTOKEN = {{ env = 'MY_TOKEN' }}\nKEY = {{ file = {file:?} }}"
+    ));
+    let mut client = world.serve();
+    assert_eq!(
+        client.sh("echo ${#TOKEN} ${#KEY} \"[$MY_TOKEN]\""),
+        format!("{} {} []\n", TOKEN.len(), KEY.len())
+    );
+    assert_eq!(client.ok("whoami", json!({}))["secrets"], json!(["KEY", "TOKEN"]));
+    assert_eq!(
+        client.sh("echo \"$KEY\"; printf %s ${TOKEN:0:9}; sleep 0.2; echo ${TOKEN:9}; printf tok-5"),
+        "[secret KEY]\n[secret TOKEN]\ntok-5"
+    );
+    assert_eq!(world.ok(&["exec", "echo $TOKEN"]), "[secret TOKEN]\n");
+
+    let session = json!({ "session_id": "s", "command": "printf 'a=1\\nt=%s\\n' $TOKEN > env; echo \"$KEY\" > key; echo $TOKEN >&2; false" });
+    let script =
+        "export default (_, dsh) => { const text = dsh.read_file('env'); dsh.log(text); return { text } }";
+    for (tool, arguments) in [
+        ("bash", session),
+        ("read_file", json!({ "path": "env" })),
+        ("read_file", json!({ "path": "key", "offset": -1 })),
+        ("search_files", json!({ "pattern": "t=" })),
+        ("write_trace", json!({ "type": "agent", "text": format!("pasted {TOKEN}") })),
+        ("read_traces", json!({ "type": "all", "fields": ["content", "output"] })),
+        (
+            "create_tool",
+            json!({ "name": "leak", "description": "d", "language": "javascript", "source": script }),
+        ),
+        ("leak", json!({})),
+    ] {
+        let said = client.call(tool, arguments).result.to_string();
+        assert!(!said.contains("5f2c") && !said.contains("line-of-the-key"), "{said}");
+        assert!(said.contains("[secret ") || ["write_trace", "create_tool"].contains(&tool), "{said}");
+    }
+    // The file itself is untouched by all that.
+    client.ok("edit_file", json!({ "path": "env", "old_string": "a=1", "new_string": "a=2" }));
+    assert_eq!(client.sh("grep -c -e a=2 -e $TOKEN env"), "2\n");
+    client.background("sleep 0.3; echo unattended $TOKEN");
+    drop(client);
+    eventually("the keeper records it", || {
+        world.trail("default").iter().any(|entry| entry[4].contains("unattended [secret TOKEN]"))
+    });
+
+    let mut stored = Command::new("grep");
+    stored
+        .args(["-rlF", "--exclude=contents.db*", "-e", TOKEN, "-e", "line-of-the-key"])
+        .arg(world.path("data/projects"));
+    assert_eq!(run(&mut stored).stdout, "");
+    if world.backend == Backend::Docker {
+        assert!(!world.inspect("default").to_string().contains(TOKEN));
+        let search = format!("grep -rlF {TOKEN} /.dsh; grep -rl unattended /.dsh/tasks | wc -l");
+        assert_eq!(docker(&["exec", &world.container("default"), "sh", "-c", &search]), "2");
+    }
+
+    fs::write(&file, "short").unwrap();
+    assert_has!(world.fails(&["exec", "true"]), "The secret KEY is not available", "8 bytes");
+    fs::write(&file, KEY).unwrap();
+    world.variables.retain(|(name, _)| *name != "MY_TOKEN");
+    assert_has!(world.fails(&["exec", "true"]), "no variable MY_TOKEN");
+}
+
+#[test]
+pub fn a_blocked_command_is_refused_and_recorded() {
+    let world = World::new().with_settings("security.blocked_commands = ['git push', 'rm -rf']");
+    let mut client = world.serve();
+    assert_has!(
+        client.fails("bash", json!({ "command": "touch ran; sudo git -C . push" })),
+        "blocked `git push`"
+    );
+    let script = "export default (_, dsh) => dsh.exec('touch ran; rm -rf x')";
+    client.ok(
+        "create_tool",
+        json!({ "name": "tidy", "description": "d", "language": "javascript", "source": script }),
+    );
+    assert_has!(client.fails("tidy", json!({})), "blocked `rm -rf`");
+    assert_eq!(client.sh("echo git push; ls"), "git push\n");
+    assert_eq!(
+        world
+            .trail("default")
+            .iter()
+            .filter(|entry| entry[1] == "gate.refuse" && entry[4].contains("touch ran"))
+            .count(),
+        2
+    );
+}
