@@ -2,6 +2,7 @@
 export DSH_BUILD_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/dsh-build
 export CARGO_TARGET_DIR ?= $(DSH_BUILD_CACHE)/target
 export DSH_TEST_PYTHON := $(DSH_BUILD_CACHE)/venv/bin/python
+export DSH_TEST_OLDEST_PYTHON := $(DSH_BUILD_CACHE)/oldest-venv/bin/python
 export DSH_BENCH_PYTHON := $(DSH_BUILD_CACHE)/bench-venv/bin/python
 export DSH_TEST_WEED := $(DSH_BUILD_CACHE)/seaweedfs/bin/weed
 
@@ -9,7 +10,7 @@ CARGO = DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && export DSH_WASM_RUSTC &&
 DSH = $(CARGO_TARGET_DIR)/release/dsh
 PREFIX ?= $(HOME)/.local
 
-.PHONY: run build images install test test-setup lint bench python
+.PHONY: run build images install dist test test-setup lint bench python
 
 # With ARGS, runs that dsh command instead, and prints nothing else on standard output.
 run: images
@@ -17,8 +18,7 @@ ifdef ARGS
 	@"$(DSH)" $(ARGS)
 else
 	@"$(DSH)" exec -- 'echo "Hello from $$(hostname), a sandbox on $$(. /etc/os-release; echo "$$NAME")."'
-	@printf '\nConnect an MCP client with:\n  claude mcp add dsh -- %s serve\n' "$(DSH)"
-	@printf 'or in its settings:\n  {"mcpServers": {"dsh": {"command": "%s", "args": ["serve"]}}}\n' "$(DSH)"
+	@printf '\nConnect an MCP client with:\n  %s setup claude-code --write   # or claude-desktop, codex, cursor, vscode\n' "$(DSH)"
 endif
 
 build:
@@ -32,11 +32,15 @@ install: build
 	install -d "$(PREFIX)/bin"
 	install "$(DSH)" "$(PREFIX)/bin/dsh"
 
+dist: build
+	@scripts/dist.sh "$(DSH)" dist
+
 # Most tests wait on containers, so more of them run at once than there are cores.
 test: test-setup
 	@$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads=4 $(ARGS)
 
 test-setup: python
+	@scripts/python-env.sh oldest-venv tests/python/requirements-oldest.txt
 	@scripts/test-packages.sh
 	@$(CARGO) test --workspace --locked --no-run
 	@scripts/images.sh "$(CARGO_TARGET_DIR)/debug/dsh" default builder busybox

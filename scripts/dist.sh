@@ -30,6 +30,10 @@ mkdir -p "$top/completions"
 "$dsh" man >"$top/dsh.1"
 mv "$dsh" "$top/"
 cp -R "$root/LICENSE" "$root/README.md" "$root/docs" "$top/"
+# Most licences ask that their text goes with a binary.
+(cd "$root" && cargo vendor --quiet --locked --versioned-dirs "$scratch/crates" >/dev/null)
+(cd "$scratch/crates" && find . -maxdepth 2 -type f \( -iname 'licen[cs]e*' -o -iname 'notice*' -o -iname 'copying*' \) -print0 |
+  sort -z | xargs -0 tail -n +1) >"$top/THIRD-PARTY-LICENSES"
 chmod -R u+w,go=rX "$top"
 
 case $(tar --version) in

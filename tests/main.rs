@@ -26,6 +26,7 @@ mod projects;
 mod protocol;
 mod scenarios;
 mod secrets;
+mod setup;
 mod shared;
 mod survival;
 mod trail;

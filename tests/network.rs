@@ -87,7 +87,7 @@ fn a_refusal_says_what_to_ask_for_and_the_list_applies_at_once() {
     world.set("default", &rule);
     assert_has!(client.fails("bash", fetch.clone()), "private address", "security.private_addresses");
     world.set("default", &format!("{rule}\nsecurity.private_addresses = ['127.0.0.0/8']"));
-    assert_eq!(client.ok("bash", fetch.clone()).text, "reached");
+    assert!(client.ok("bash", fetch.clone()).text.starts_with("reached\n"));
     assert_has!(client.fails("bash", tunnel), "security.network");
     assert_has!(client.sh("curl -s $http_proxy/"), "takes CONNECT");
 

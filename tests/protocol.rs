@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{Client, World, eventually, fixtures};
+use crate::harness::{Client, World, eventually, fixtures, repository, run};
 
 #[test]
 fn the_tool_list_is_small_plain_and_needs_no_engine() {
@@ -133,4 +133,47 @@ fn the_operator_can_turn_tools_off() {
     );
     assert_has!(client.fails("sneak", json!({})), "capability `process`", "turned off");
     assert!(!world.workspace("ran").exists());
+}
+
+#[test]
+fn every_message_of_a_whole_job_has_its_published_type() {
+    let common = "notifications/progress notifications/tools/list_changed";
+    for (revision, python, kinds) in [
+        ("2024-11-05", "DSH_TEST_OLDEST_PYTHON", format!("error initialize {common} ping tools/call tools/list")),
+        ("2026-07-28", "DSH_TEST_PYTHON", "error notifications/progress notifications/subscriptions/acknowledged notifications/tools/list_changed server/discover tools/call tools/list".to_owned()),
+    ] {
+        let world = World::new();
+        world.ok(&["create", "default", "--example", "data-analysis"]);
+        let mut messages = Vec::new();
+        for replies in ["text", "json"] {
+            let mut client = Client::spawn(world.command(&["serve", "--replies", replies]));
+            client.transcript = Some(Vec::new());
+            if revision == "2024-11-05" {
+                client.initialize(revision);
+                client.request("ping", json!({}));
+            } else {
+                client.meta = Some(json!({ "io.modelcontextprotocol/protocolVersion": revision, "io.modelcontextprotocol/clientCapabilities": {} }));
+                client.request("server/discover", json!({}));
+                client.send("subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } }));
+            }
+            client.send("no/such/method", json!({}));
+            let slow = json!({ "command": "python3 analyse.py; sleep 1.2" });
+            client.request("tools/call", json!({ "name": "bash", "arguments": slow, "_meta": { "progressToken": 1 } }));
+            assert_eq!(client.ok("read_file", json!({ "path": "out/rainfall.png" })).result["content"][1]["type"], "image");
+            client.ok("create_tool", json!({ "name": replies, "description": "d", "language": "shell", "source": "true" }));
+            client.await_notification("notifications/tools/list_changed");
+            for tool in client.tools().iter().map(|tool| tool["name"].as_str().unwrap()).chain(["no_such_tool"]) {
+                client.call(tool, if ["checkpoint", "stop_project"].contains(&tool) { json!({ "wrong": 1 }) } else { json!({}) });
+            }
+            messages.extend(client.transcript.take().unwrap());
+        }
+        let check = |messages: &[(Value, Option<String>)]| {
+            let file = world.write("messages", messages.iter().map(|each| format!("{}\n", json!(each))).collect::<String>());
+            let script = repository().join("tests/python/check_messages.py");
+            run(world.command_for(std::env::var_os(python).unwrap()).arg(script).args([revision, &file]))
+        };
+        assert_eq!(check(&messages).ok().trim(), kinds);
+        let spoilt = json!({ "jsonrpc": "2.0", "id": 1, "result": { "content": [{ "type": "text" }] } });
+        assert_has!(check(&[(spoilt, Some("tools/call".to_owned()))]).stderr, "validation error");
+    }
 }

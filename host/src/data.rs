@@ -75,6 +75,11 @@ impl DataDir {
         &self.0.root
     }
 
+    /// Nothing if it is the platform's.
+    pub fn chosen_root(&self) -> Option<&Path> {
+        env::var_os(DATA_VARIABLE).filter(|value| !value.is_empty()).map(|_| self.root())
+    }
+
     /// Compiled code. Deleting it costs only time.
     pub fn cache(&self) -> &Path {
         &self.0.cache

@@ -3,6 +3,7 @@
 //! The modules are listed from the edge inwards, and each imports only those after it.
 
 pub mod cli;
+mod library;
 
 mod mcp;
 
@@ -37,7 +38,10 @@ mod stored;
 mod text;
 mod typed;
 
-use dsh_protocol::{Fault, FaultKind};
+pub use cli::internal_role;
+pub use dispatch::Answer;
+pub use dsh_protocol::{Fault, FaultKind};
+pub use library::Dsh;
 
 type Result<T, E = Fault> = std::result::Result<T, E>;
 

@@ -9,10 +9,12 @@ use serde::de::DeserializeOwned;
 use crate::stored::About;
 use crate::{Fault, Result};
 
-const MAX_BYTES: u64 = 1 << 20;
-
 /// Nothing if the file does not exist.
 pub fn read(path: &Path) -> Result<Option<String>> {
+    read_large(path, 1)
+}
+
+pub fn read_large(path: &Path, max_mib: u64) -> Result<Option<String>> {
     let unreadable = |why: &str| Fault::invalid(format!("{} {why}.", path.display()));
     match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -21,9 +23,9 @@ pub fn read(path: &Path) -> Result<Option<String>> {
         _ => {}
     }
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).about(path)?;
-    if bytes.len() as u64 > MAX_BYTES {
-        return Err(unreadable("is larger than 1 MiB, the limit for such a file"));
+    File::open(path).and_then(|file| file.take((max_mib << 20) + 1).read_to_end(&mut bytes)).about(path)?;
+    if bytes.len() as u64 > max_mib << 20 {
+        return Err(unreadable(&format!("is larger than {max_mib} MiB, the limit for such a file")));
     }
     decode(&bytes).map(Some).ok_or_else(|| {
         let sound = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());

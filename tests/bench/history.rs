@@ -8,7 +8,7 @@ use crate::Samples;
 use crate::harness::{Backend, World};
 
 /// Commands with their outcomes, and near the start one note with a rare word. The chain is not needed here.
-const FILL: &str = "
+pub const FILL: &str = "
     WITH RECURSIVE numbers(n) AS (SELECT 100 UNION ALL SELECT n + 1 FROM numbers WHERE n < ?1 + 99)
     INSERT INTO trail SELECT n, n, iif(n % 2, 'outcome', 'intent'), 'process.start', printf('%08x', n / 2), NULL,
         iif(n % 2, n - 1, NULL), 'local', 'bench', 'shell', 0, hex(zeroblob(32)), hex(zeroblob(32)),

@@ -13,6 +13,11 @@ use super::{PATIENCE, eventually};
 pub struct Client {
     pub server: Child,
     pub notifications: Vec<Value>,
+    /// Added to every request, as the newest revision has it.
+    pub meta: Option<Value>,
+    /// If it is wanted: all that the server has said, each with the method that it answers.
+    pub transcript: Option<Vec<(Value, Option<String>)>>,
+    methods: HashMap<u64, String>,
     input: Option<ChildStdin>,
     output: BufReader<ChildStdout>,
     responses: HashMap<u64, Value>,
@@ -31,7 +36,8 @@ impl Client {
     pub fn spawn(mut command: Command) -> Self {
         let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (input, output) = (server.stdin.take(), BufReader::new(server.stdout.take().unwrap()));
-        Self { server, notifications: Vec::new(), input, output, responses: HashMap::new(), last_id: 0 }
+        let (notifications, meta, transcript, methods, responses) = Default::default();
+        Self { server, notifications, meta, transcript, methods, input, output, responses, last_id: 0 }
     }
 
     pub fn connect(command: Command) -> Self {
@@ -62,8 +68,12 @@ impl Client {
         self.send_line(json!({ "jsonrpc": "2.0", "method": method, "params": params }).to_string());
     }
 
-    pub fn send(&mut self, method: &str, params: Value) -> u64 {
+    pub fn send(&mut self, method: &str, mut params: Value) -> u64 {
         self.last_id += 1;
+        self.methods.insert(self.last_id, method.to_owned());
+        for (key, value) in self.meta.iter().filter_map(Value::as_object).flatten() {
+            params["_meta"][key] = value.clone();
+        }
         self.send_line(
             json!({ "jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params }).to_string(),
         );
@@ -87,6 +97,8 @@ impl Client {
             assert_ne!(self.output.read_line(&mut line).unwrap(), 0, "the server has exited");
             let message: Value = serde_json::from_str(&line).unwrap_or_default();
             assert_eq!(message["jsonrpc"], "2.0", "not JSON-RPC: {line}");
+            let method = message["id"].as_u64().and_then(|id| self.methods.remove(&id));
+            self.transcript.iter_mut().for_each(|all| all.push((message.clone(), method.clone())));
             match message["id"].as_u64() {
                 Some(id) => drop(self.responses.insert(id, message)),
                 None => self.notifications.push(message),

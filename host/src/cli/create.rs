@@ -41,6 +41,9 @@ pub struct Create {
     /// Take the image, variables and ports from a devcontainer.json [default: the workspace's]
     #[arg(long, value_name = "FILE", num_args = 0..=1, conflicts_with_all = ["preset", "storage"])]
     devcontainer: Option<Option<PathBuf>>,
+    /// Start with the files of an example project
+    #[arg(long, value_name = "NAME", value_parser = ["data-analysis", "research-notes", "web-app"], conflicts_with_all = ["preset", "storage"])]
+    example: Option<String>,
     #[arg(long)]
     description: Option<String>,
 }
@@ -51,7 +54,8 @@ impl Create {
         let backend = self.backend()?.map_or_else(|| backend::choose(&scope.call.config), Ok)?;
         let mut blueprint = Blueprint::new(&scope.call.config, backend);
         blueprint.set("security", self.security()?);
-        let Self { project, image, workspace, preset, storage, description, devcontainer, .. } = self;
+        let Self { project, image, workspace, preset, storage, description, devcontainer, example, .. } =
+            self;
         if let Some(file) = devcontainer {
             blueprint.extend(read_devcontainer(file.or(workspace.clone()))?);
         }
@@ -60,6 +64,9 @@ impl Create {
         blueprint.set("image", image);
         blueprint.set("description", description);
         blueprint.workspace = workspace.or(blueprint.workspace);
+        if let Some(name) = example {
+            blueprint.start_from(&name);
+        }
         if let Some((layout, storage)) = blueprint.layout.as_mut().zip(storage) {
             layout.storage = storage;
         }

@@ -11,6 +11,8 @@ mod logs;
 mod plugin;
 mod projects;
 mod prompt;
+mod reference;
+mod setup;
 mod terminal;
 mod tools;
 mod undo;
@@ -59,7 +61,7 @@ enum Command {
     /// Copy a file or folder into or out of a sandbox
     Cp(copy::Copy),
     /// Make a project
-    Create(create::Create),
+    Create(Box<create::Create>),
     /// Start a project's sandbox
     Start { project: ProjectName },
     /// Stop a project's sandbox; its files and sessions stay
@@ -93,6 +95,12 @@ enum Command {
     /// Add, write and manage plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Print or add the entry that connects an MCP client
+    Setup(setup::Setup),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
 
     #[command(hide = true)]
     Keeper { project: ProjectName },
@@ -103,6 +111,14 @@ enum Command {
         #[arg(long)]
         built_in: bool,
     },
+}
+
+/// dsh does some work in further processes, which it starts from the running program with `keeper`,
+/// `worker` or `compile` as the first argument. A program that uses dsh as a library calls this
+/// first, and exits if it gets a code.
+pub fn internal_role() -> Option<ExitCode> {
+    let first = std::env::args_os().nth(1)?;
+    ["keeper", "worker", "compile"].iter().any(|role| first == *role).then(main)
 }
 
 /// Runs the command line that this process was given.
@@ -135,6 +151,8 @@ async fn run(command: Command) -> Result<ExitCode> {
     // These need no data folder.
     let command = match command {
         Command::Doctor(doctor) => return Ok(doctor.run(DataDir::open()).await),
+        Command::Completions { shell } => return reference::completions(shell),
+        Command::Man => return reference::man_page(),
         command => command,
     };
     let data = DataDir::open()?;
@@ -162,7 +180,8 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Plugin(command) => command.run(&operator).await,
         Command::Keeper { project } => keeper::run(&data, &project).await,
         Command::Import(import) => import.run(&operator).await,
-        Command::Worker | Command::Doctor(_) => Ok(()),
+        Command::Setup(setup) => setup.run(&data),
+        Command::Worker | Command::Doctor(_) | Command::Completions { .. } | Command::Man => Ok(()),
         Command::Compile { built_in } => runtime::cache::compile_here(&data, built_in),
     }
     .map(|()| ExitCode::SUCCESS)

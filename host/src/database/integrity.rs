@@ -98,9 +98,10 @@ fn prune_point(
         "SELECT seq FROM (SELECT seq, sum(octet_length(payload) + {ENTRY_BYTES}) OVER (ORDER BY seq DESC) AS bytes FROM trail WHERE seq > {start})
          WHERE bytes > ? LIMIT 1"
     );
-    let file_is_larger =
-        number("SELECT page_count * page_size > ? FROM pragma_page_count, pragma_page_size", most)?
-            == Some(1);
+    let file_is_larger = number(
+        "SELECT (page_count - freelist_count) * page_size > ? FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+        most,
+    )? == Some(1);
     if file_is_larger && number(&sized, most)?.is_some() {
         through = through.max(number(&sized, most / 4 * 3)?.unwrap_or(0));
     }

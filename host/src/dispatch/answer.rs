@@ -7,7 +7,7 @@ use crate::capability::bindings::{Image, Reply};
 use crate::capability::{Call, Status};
 use crate::database::Database;
 use crate::history::Changes;
-use crate::{lock, stored, text};
+use crate::{Fault, lock, stored, text};
 
 /// A longer text is cut to the size that the built-in tools keep to.
 const MAX_TEXT_BYTES: usize = 40_000;
@@ -19,6 +19,7 @@ const MAX_JSON_BYTES: usize = 256 << 10;
 const MAX_IMAGE_BYTES: usize = 8 << 20;
 const LATE_REPLY_BYTES: usize = 4000;
 
+/// A tool's reply, with what dsh has to add.
 pub struct Answer {
     reply: Reply,
     notices: Vec<String>,
@@ -26,6 +27,12 @@ pub struct Answer {
     changes: Option<Option<Changes>>,
     /// For what the host adds. The reply is masked already.
     mask: Mask,
+}
+
+impl From<Fault> for Answer {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.into(), Vec::new())
+    }
 }
 
 impl Answer {
@@ -62,8 +69,9 @@ impl Answer {
         self.reply.is_error
     }
 
-    pub fn images(&self) -> &[Image] {
-        &self.reply.images
+    /// Each is a media type and its bytes.
+    pub fn images(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.reply.images.iter().map(|image| (image.media_type.as_str(), image.data.as_slice()))
     }
 
     pub fn text(&self) -> String {

@@ -74,7 +74,7 @@ impl Host {
     pub async fn call(self: &Arc<Self>, name: &str, arguments: Map<String, Value>, caller: Caller) -> Answer {
         let (call, plugin, arguments) = match self.resolve(name, arguments, &caller).await {
             Ok(resolved) => resolved,
-            Err(fault) => return Answer::new(fault.into(), Vec::new()),
+            Err(fault) => return fault.into(),
         };
         let (host, running, tool) = (self.clone(), call.clone(), name.to_owned());
         let mut work = tokio::spawn(async move { host.run(&running, &plugin, &tool, arguments).await });

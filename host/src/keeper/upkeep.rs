@@ -20,8 +20,8 @@ use crate::{Fault, FaultKind, Result, blocking, lock, now_ms};
 /// A task that the helper has not heard of this long after its intent will never start.
 const NEVER_STARTED_MS: i64 = 2 * 60 * 1000;
 
-/// How many checks go by between prunings of the trail.
-const CHECKS_PER_PRUNING: usize = 150;
+/// How many checks go by between prunings of the trail. It waits longer after a slow one.
+const CHECKS_PER_PRUNING: u32 = 5;
 
 impl Process {
     /// Acts on what the helper reports, over one connection after another.
@@ -56,24 +56,26 @@ impl Process {
     pub(super) async fn keep_house(self: Arc<Self>) -> Result<()> {
         // A connection of its own, so that the calls do not queue behind it.
         let database = self.project.open_database()?;
-        for round in 0.. {
+        let mut next_pruning = Instant::now();
+        loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let (Some(helper), Ok(config)) = (self.link.current(), Config::load(&self.project.data)) else {
                 continue;
             };
             self.witness.look_around(&helper, config.checkpoints).await;
             let (database, trail) = (database.clone(), config.trail);
-            let upkeep = blocking(move || match round % CHECKS_PER_PRUNING {
-                0 => database
-                    .index_words()
-                    .and_then(|()| database.prune(trail.max_size, trail.max_age()).map(drop)),
-                _ => database.index_words(),
+            let (started, prunes) = (Instant::now(), Instant::now() >= next_pruning);
+            let upkeep = blocking(move || {
+                database.index_words()?;
+                if prunes { database.prune(trail.max_size, trail.max_age()).map(drop) } else { Ok(()) }
             });
             if let Err(fault) = upkeep.await.and(self.remove_dropped_disks().await) {
                 tracing::warn!("{fault}");
             }
+            if prunes {
+                next_pruning = Instant::now() + CHECK_INTERVAL.max(started.elapsed()) * CHECKS_PER_PRUNING;
+            }
         }
-        Ok(())
     }
 
     /// Writes the changes, and then the outcome, of every task that has ended without one.

@@ -205,10 +205,7 @@ fn result(answer: &Answer, replies: Replies) -> CallToolResult {
         Replies::Json => CallToolResult::structured(answer.json()),
     };
     result.content.extend(
-        answer
-            .images()
-            .iter()
-            .map(|image| ContentBlock::image(BASE64.encode(&image.data), &image.media_type)),
+        answer.images().map(|(media_type, data)| ContentBlock::image(BASE64.encode(data), media_type)),
     );
     result.is_error = Some(answer.is_error());
     result

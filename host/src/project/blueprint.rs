@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use dsh_virtual::Storage;
+use cap_std::fs::Dir;
 use dsh_virtual::preset::{BUILT_IN, Preset};
+use dsh_virtual::{Seed, Storage};
 
 use super::{Layout, Project};
 use crate::settings::{BackendKind, Config, Settings};
 use crate::stored::About;
-use crate::{Fault, Result, typed};
+use crate::{Fault, Result, embedded, typed};
 
 pub struct Blueprint {
     pub backend: BackendKind,
@@ -17,13 +18,20 @@ pub struct Blueprint {
     pub workspace: Option<PathBuf>,
     pub origin: Option<PathBuf>,
     settings: toml::Table,
+    first_files: Vec<(String, &'static [u8])>,
 }
 
 impl Blueprint {
     pub fn new(config: &Config, backend: BackendKind) -> Self {
         let layout = (backend == BackendKind::Virtual).then(Layout::default);
-        let mut blueprint =
-            Self { backend, layout, workspace: None, origin: None, settings: toml::Table::new() };
+        let mut blueprint = Self {
+            backend,
+            layout,
+            workspace: None,
+            origin: None,
+            first_files: Vec::new(),
+            settings: toml::Table::new(),
+        };
         blueprint.set("image", config.image.clone().filter(|_| backend == BackendKind::Docker));
         blueprint
     }
@@ -43,7 +51,14 @@ impl Blueprint {
         let layout = project
             .storage()
             .map(|_| Layout { workspace: project.workspace_path().to_owned(), ..Layout::default() });
-        Ok(Self { backend: project.record.backend, layout, workspace: None, origin: None, settings })
+        Ok(Self {
+            backend: project.record.backend,
+            layout,
+            workspace: None,
+            origin: None,
+            first_files: Vec::new(),
+            settings,
+        })
     }
 
     pub fn set(&mut self, key: &str, value: Option<impl Into<toml::Value>>) {
@@ -52,6 +67,37 @@ impl Blueprint {
 
     pub fn extend(&mut self, settings: toml::Table) {
         self.settings.extend(settings);
+    }
+
+    /// Gives it the files of one of the examples in this binary.
+    pub fn start_from(&mut self, example: &str) {
+        let files = embedded::sources(&format!("examples/{example}/"), "");
+        match self.layout.as_mut().filter(|_| self.workspace.is_none()) {
+            Some(layout) => layout.seeds.extend(files.into_iter().map(|(name, bytes)| Seed {
+                path: format!("{}/{name}", layout.workspace),
+                text: Some(String::from_utf8_lossy(bytes).into_owned()),
+            })),
+            None => self.first_files = files,
+        }
+    }
+
+    /// Writes those files to a host folder, unless any of them is there.
+    pub(super) fn furnish(&self, workspace: &Path) -> Result<()> {
+        let folder = Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).about(workspace)?;
+        if let Some((name, _)) =
+            self.first_files.iter().find(|(name, _)| folder.symlink_metadata(name).is_ok())
+        {
+            return Err(Fault::conflict(format!(
+                "{} has a {name} already. Choose another workspace.",
+                workspace.display()
+            )));
+        }
+        let write = |(name, bytes): &(String, &[u8])| {
+            folder
+                .create_dir_all(Path::new(".").join(name).parent().unwrap_or(Path::new(".")))
+                .and_then(|()| folder.write(name, bytes))
+        };
+        self.first_files.iter().try_for_each(write).about(workspace)
     }
 
     /// Takes a built-in preset or a file. Returns what it asks for and dsh does not do.

@@ -175,6 +175,7 @@ impl Project {
         };
         let project = Self::unset(data, name, record).with_settings(&path).map_err(renamed)?;
         project.binds()?;
+        project.workspace().map(|folder| blueprint.furnish(&folder)).transpose()?;
         Ok(Draft { project, folder: staged })
     }
 

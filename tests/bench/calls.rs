@@ -1,0 +1,117 @@
+//! The everyday calls and the life cycle, each at a usual size and at ten times that.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::harness::{Client, World};
+use crate::samples::Samples;
+use crate::{engine_exec, history};
+
+const TURNS: usize = 10;
+
+/// Times `size`: 2 projects, 1 running task, 5 authored tools, 1,000 files and 10,000 trail entries.
+pub fn furnished(size: usize) -> (World, Client) {
+    let world = World::new();
+    world.ok(&["call", "write_trace", r#"{"type": "agent", "text": "first"}"#]);
+    let database = rusqlite::Connection::open(world.path("data/projects/default/project.db")).unwrap();
+    database.execute(history::FILL, [10_000 * size as i64]).unwrap();
+    for number in 0..1000 * size {
+        world.write(&format!("data/workspaces/default/{}/{number}.txt", number / 50), number.to_string());
+    }
+    (1..2 * size).for_each(|number| drop(world.ok(&["create", &format!("other-{number}")])));
+    let mut client = world.serve_text();
+    for number in 0..5 * size {
+        client.ok("create_tool", json!({ "name": format!("tool_{number}"), "description": "Says yes.", "language": "shell", "source": "echo yes" }));
+    }
+    (0..size)
+        .for_each(|_| drop(client.ok("bash", json!({ "command": "sleep 3600", "run_in_background": true }))));
+    // This builds the index of words, as the keeper would have done along the way.
+    client.ok("read_traces", json!({ "search": "first" }));
+    (world, client)
+}
+
+/// Runs each kind of work at each size, in turns with the baseline. `work` returns the time that counts.
+fn measure(kinds: &[(&str, f64)], per_turn: usize, mut work: impl FnMut(usize, &World, &mut Client) -> f64) {
+    let (mut exec, mut all) =
+        (Samples::default(), vec![[Samples::default(), Samples::default()]; kinds.len()]);
+    let mut worlds = [1, 10].map(furnished);
+    rustix::fs::sync();
+    for _ in 0..TURNS {
+        worlds[0].1.sh("true");
+        exec.extend(engine_exec(&worlds[0].0.container("default"), 5));
+        for (kind, sizes) in all.iter_mut().enumerate() {
+            for (samples, (world, client)) in sizes.iter_mut().zip(&mut worlds) {
+                samples.extend((0..per_turn).map(|_| work(kind, world, client)));
+            }
+        }
+    }
+    exec.print("E: one Docker Engine exec of `echo hi`", "baseline");
+    for ((name, most), [usual, large]) in kinds.iter().zip(all) {
+        usual.compare(name, ("E", &exec), Some(*most));
+        large.compare("… at ten times the size", ("E", &exec), Some(*most));
+    }
+}
+
+pub fn run() {
+    let kinds = [
+        ("`bash`, `echo hi`", 1.0 / 20.0),
+        ("`write_file`, 4 KB", 1.0 / 30.0),
+        ("`edit_file`, 4 KB", 1.0 / 30.0),
+    ];
+    let mut round = 0;
+    measure(&kinds, 100, |kind, world, client| {
+        // No content is ever the same as before, so each is saved anew.
+        round += 1;
+        let (tool, arguments) = match kind {
+            0 => return Samples::time(|| assert_eq!(client.sh("echo hi"), "hi\n")),
+            1 => (
+                "write_file",
+                json!({ "path": "file", "content": "filler line\n".repeat(341) + &format!("round {round}"), "overwrite": true }),
+            ),
+            _ => {
+                let text = fs::read_to_string(world.workspace("file")).unwrap();
+                (
+                    "edit_file",
+                    json!({ "path": "file", "old_string": text.lines().last(), "new_string": format!("round {round}") }),
+                )
+            }
+        };
+        Samples::time(|| assert!(client.ok(tool, arguments).text.contains("checkpoint_id")))
+    });
+}
+
+pub fn life_cycle() {
+    let kinds = [
+        ("Process start to `tools/list` answered", 1.0 / 3.0),
+        ("The same with an empty cache", 1.0 / 3.0),
+        ("A new server's first command, from process start", 2.0),
+        ("Stopping a project", 10.0),
+    ];
+    measure(&kinds, 2, |kind, world, client| {
+        let mut server = None;
+        match kind {
+            0 => Samples::time(|| assert!(!server.insert(world.serve_text()).tools().is_empty())),
+            1 => {
+                let (mut command, cache) = (world.command(&["serve"]), tempfile::tempdir().unwrap());
+                // While this is held, the server starts no compiler that would disturb what follows.
+                let compiling = fs::File::create(cache.path().join("built-in.lock")).unwrap();
+                compiling.lock().unwrap();
+                command.env("DSH_CACHE_DIR", cache.path());
+                let time =
+                    Samples::time(|| assert!(!server.insert(Client::connect(command)).tools().is_empty()));
+                drop(server);
+                time
+            }
+            2 => Samples::time(|| assert_eq!(server.insert(world.serve_text()).sh("echo hi"), "hi\n")),
+            _ => {
+                let tasks = client.ok("list_sessions", json!({})).text.matches("running for").count();
+                let time = Samples::time(|| drop(client.ok("stop_project", json!({}))));
+                (0..tasks).for_each(|_| {
+                    drop(client.ok("bash", json!({ "command": "sleep 3600", "run_in_background": true })))
+                });
+                time
+            }
+        }
+    });
+}
