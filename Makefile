@@ -10,7 +10,7 @@ CARGO = DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && export DSH_WASM_RUSTC &&
 DSH = $(CARGO_TARGET_DIR)/release/dsh
 PREFIX ?= $(HOME)/.local
 
-.PHONY: run build images install dist test test-setup lint bench python
+.PHONY: run build images install dist test test-cluster test-setup lint bench python
 
 # With ARGS, runs that dsh command instead, and prints nothing else on standard output.
 run: images
@@ -38,6 +38,10 @@ dist: build
 # Most tests wait on containers, so more of them run at once than there are cores.
 test: test-setup
 	@$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads=4 $(ARGS)
+
+test-cluster: test-setup
+	@DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) scripts/test-cluster.sh "$(CARGO_TARGET_DIR)/debug/dsh" \
+		cargo test --workspace --locked --test product -- --ignored --test-threads=4 $(ARGS)
 
 test-setup: python
 	@scripts/python-env.sh oldest-venv tests/python/requirements-oldest.txt

@@ -1,5 +1,5 @@
 //! Builds what `dsh` carries inside it: the built-in plugins, the helper, and the sources of its
-//! images and scaffolds. `src/embedded.rs` includes the result.
+//! images and scaffolds. `src/bundled.rs` includes the result.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -55,7 +55,7 @@ fn main() -> Result<()> {
     for path in sources {
         writeln!(code, "({:?}, include_bytes!({path:?})),", path.strip_prefix(&root)?)?;
     }
-    Ok(fs::write(out.join("embedded.rs"), code + "];")?)
+    Ok(fs::write(out.join("bundled.rs"), code + "];")?)
 }
 
 fn build_guests(root: &Path, target_dir: &Path) -> Result<PathBuf> {

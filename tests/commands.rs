@@ -14,7 +14,7 @@ fn output(client: &mut Client, task: &str) -> Reply {
 }
 
 #[test]
-fn nothing_waits_for_input() {
+pub fn nothing_waits_for_input() {
     let world = World::new();
     let mut client = world.serve();
     assert_eq!(client.sh("sort; echo end"), "end\n");
@@ -26,7 +26,7 @@ fn nothing_waits_for_input() {
 }
 
 #[test]
-fn a_child_lives_on_and_keeps_to_its_own_log() {
+pub fn a_child_lives_on_and_keeps_to_its_own_log() {
     let world = World::new();
     let mut client = world.serve();
     let reply =
@@ -154,7 +154,7 @@ pub fn sessions_keep_functions_and_arrays_and_can_be_managed() {
     in_session(&mut client, "kept=1; exit 7");
     in_session(&mut client, "die() { local kept=local PATH=/nowhere; exit 1; }; die");
     assert_eq!(in_session(&mut client, "echo $kept | cat")["stdout"], "1\n");
-    if world.backend == Backend::Docker {
+    if world.backend.is_container() {
         assert_has!(in_session(&mut client, "kept=2; exec true").get("note"), "session is unchanged");
     }
 
@@ -193,7 +193,7 @@ pub fn a_reply_names_a_session_that_continues() {
 }
 
 #[test]
-fn a_deadline_or_a_cancel_leaves_no_process() {
+pub fn a_deadline_or_a_cancel_leaves_no_process() {
     let world = World::unprivileged();
     let mut client = world.serve();
     let command = "echo began; setsid sleep 901 & (nohup sleep 901 >/dev/null 2>&1 &); sudo setsid -f sleep 901; trap '' TERM; touch up; sleep 901";
@@ -248,6 +248,7 @@ pub fn a_task_s_result_can_be_read_again_and_again() {
     for restart in ["", "", "server", "sandbox"] {
         match (restart, world.backend) {
             ("sandbox", Backend::Docker) => drop(docker(&["restart", &world.container("default")])),
+            ("sandbox", Backend::Kubernetes) => world.delete_objects("pod"),
             ("sandbox", _) => world.kill_keeper("default"),
             _ => {}
         }
@@ -347,7 +348,7 @@ pub fn any_bytes_come_back_as_readable_text() {
 }
 
 #[test]
-fn a_terminal_drives_a_repl_a_prompt_and_ctrl_c() {
+pub fn a_terminal_drives_a_repl_a_prompt_and_ctrl_c() {
     let world = World::new();
     let mut client = world.serve();
     let mut converse = |command: &str, steps: &[(&str, &str)]| {

@@ -146,7 +146,7 @@ pub fn a_patch_applies_whole_or_not_at_all() {
 }
 
 #[test]
-fn a_patch_from_git_gives_git_s_tree() {
+pub fn a_patch_from_git_gives_git_s_tree() {
     let world = World::new();
     let mut client = world.serve();
     client.sh(r"printf '[a]\nx=1\n[b]\nx=1\n' > conf; echo here > exists; printf 'one\r\ntwo\r\n' > dos");

@@ -143,5 +143,9 @@ fn a_devcontainer_is_read_only_when_the_operator_asks() {
         write(&text);
         assert_has!(world.fails(&create), complaint);
     }
+    let link = write("");
+    fs::remove_file(&link).unwrap();
+    std::os::unix::fs::symlink(world.write("private.json", "{}"), link).unwrap();
+    assert_has!(world.fails(&create), "leads out of its folder");
     assert_eq!(world.json(&["status", "--json"])["projects"].as_array().unwrap().len(), 1);
 }

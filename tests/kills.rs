@@ -7,7 +7,7 @@ use proptest::prelude::RngCore;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use serde_json::{Value, json};
 
-use crate::harness::{Backend, World, eventually, kill};
+use crate::harness::{World, eventually, kill};
 
 const KILLS: usize = 100;
 
@@ -78,7 +78,7 @@ pub fn no_effect_is_left_without_a_record() {
         assert!(intents.contains(&mark), "{name} has no intent");
     }
     // In the embedded shell a task dies with its keeper, and is recorded as lost.
-    if world.backend == Backend::Docker {
+    if world.backend.is_container() {
         eventually("every command that ran has its outcome", || {
             let outcomes = payloads("outcome", "process.start").concat();
             present

@@ -5,6 +5,7 @@
 mod harness;
 
 mod authoring;
+mod cluster;
 mod commands;
 mod containment;
 mod doctor;
@@ -13,8 +14,10 @@ mod engine;
 mod faults;
 mod files;
 mod foreign;
+mod http;
 mod import;
 mod inside;
+mod isolation;
 mod kills;
 mod manual;
 mod memory;
@@ -24,6 +27,7 @@ mod plugins;
 mod ports;
 mod projects;
 mod protocol;
+mod quotas;
 mod scenarios;
 mod secrets;
 mod setup;

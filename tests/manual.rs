@@ -39,7 +39,8 @@ fn every_tool_and_command_is_listed() {
 
 #[test]
 fn every_promise_names_a_test_that_exists() {
-    let promises = page("security.md");
+    let page = page("security.md");
+    let promises = page.split_once("## Promises").unwrap().1;
     let tests: Vec<&str> =
         promises.lines().filter_map(|line| line.split(" | `").nth(1)?.split('`').next()).collect();
     assert!(tests.len() > 10);

@@ -66,7 +66,7 @@ fn curl_git_pip_and_apt_work_through_the_list() {
 }
 
 #[test]
-fn a_refusal_says_what_to_ask_for_and_the_list_applies_at_once() {
+pub fn a_refusal_says_what_to_ask_for_and_the_list_applies_at_once() {
     let world = World::new();
     let server = FileServer::start(&world);
     world.write("page", "reached");

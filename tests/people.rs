@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::assert_has;
 use crate::harness::terminal::{Terminal, resize};
-use crate::harness::{Backend, World, eventually, run};
+use crate::harness::{World, eventually, run};
 
 fn noise(size: usize) -> Vec<u8> {
     (0..size).map(|at| (at.wrapping_mul(2_654_435_761) >> 11) as u8).collect()
@@ -35,7 +35,7 @@ pub fn exec_passes_arguments_streams_and_the_exit_code() {
 
     let mut live = world
         .command(&["exec", "echo first; sleep 600"])
-        .stdin(File::open(if world.backend == Backend::Docker { "/dev/zero" } else { "/dev/null" }).unwrap())
+        .stdin(File::open(if world.backend.is_container() { "/dev/zero" } else { "/dev/null" }).unwrap())
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
@@ -62,7 +62,7 @@ pub fn call_takes_the_path_of_mcp() {
 }
 
 #[test]
-fn shell_is_a_real_terminal() {
+pub fn shell_is_a_real_terminal() {
     let world = World::new();
     let mut terminal = Terminal::open(world.command(&["shell"]), 31, 101);
     terminal.wait_for("/workspace");

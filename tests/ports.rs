@@ -71,7 +71,7 @@ fn rest(mut stream: TcpStream) -> String {
 }
 
 #[test]
-fn any_listener_becomes_reachable_on_loopback_only() {
+pub fn any_listener_becomes_reachable_on_loopback_only() {
     let world = World::new();
     let mut client = world.serve();
     assert_eq!(client.ok("list_ports", json!({}))["ports"], json!([]));

@@ -152,7 +152,7 @@ fn every_message_of_a_whole_job_has_its_published_type() {
                 client.initialize(revision);
                 client.request("ping", json!({}));
             } else {
-                client.meta = Some(json!({ "io.modelcontextprotocol/protocolVersion": revision, "io.modelcontextprotocol/clientCapabilities": {} }));
+                client.be_stateless();
                 client.request("server/discover", json!({}));
                 client.send("subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } }));
             }

@@ -1,5 +1,8 @@
 //! Whole jobs, from start to end.
 
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
 use serde_json::json;
 
 use crate::assert_has;
@@ -18,7 +21,28 @@ fn the_official_client_analyses_a_csv_across_a_killed_server() {
 }
 
 #[test]
-fn a_web_developer_s_loop() {
+pub fn the_official_client_does_the_same_over_http() {
+    let world = World::new();
+    for (mode, revision) in [("legacy", "2025-11-25"), ("auto", "2026-07-28")] {
+        let (token, server) = (world.add_user(mode), world.serve_http(&[]));
+        let mut python = world.python("analyse.py");
+        python.args(["", mode, &format!("{}/mcp", server.url), &token]);
+        let mut python = python.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let printed = BufReader::new(python.stdout.take().unwrap()).lines().map(Result::unwrap);
+        assert_eq!(printed.take(2).collect::<Vec<_>>(), [revision, "kill it"]);
+
+        let address = server.address().to_owned();
+        drop(server);
+        let _next = world.serve_http(&["--http", &address]);
+        python.stdin.take().unwrap().write_all(b"\n").unwrap();
+        assert!(python.wait().unwrap().success());
+        assert_eq!(world.ok(&["--user", mode, "exec", "cat total.txt"]), "total=42");
+        assert_has!(world.ok(&["--user", mode, "audit", "verify", "default"]), "intact");
+    }
+}
+
+#[test]
+pub fn a_web_developer_s_loop() {
     let world = World::new();
     let mut client = world.serve();
     let server = "const greeting = 'version one';\nrequire('http').createServer((_, out) => out.end(greeting)).listen(3000, '127.0.0.1');\n";

@@ -1,10 +1,20 @@
 //! The shared suite: tests that run on Docker where they stand, and here on the other backends.
 
 macro_rules! suite {
-    ($name:ident, $backend:ident, [$($module:ident::$test:ident,)+]) => {
+    ([$($name:ident: $backend:ident),+], $tests:tt) => {
+        $(suite!($name, $backend, $tests);)+
+    };
+    ($name:ident, Kubernetes, $tests:tt) => {
+        suite!($name, Kubernetes, ignore = "needs `make test-cluster`", $tests);
+    };
+    ($name:ident, $backend:ident, $tests:tt) => {
+        suite!($name, $backend, cfg(test), $tests);
+    };
+    ($name:ident, $backend:ident, $when:meta, [$($module:ident::$test:ident,)+]) => {
         mod $name {
             $(
                 #[test]
+                #[$when]
                 fn $test() {
                     crate::harness::BACKEND.set(crate::harness::Backend::$backend);
                     crate::$module::$test();
@@ -15,7 +25,7 @@ macro_rules! suite {
 }
 
 suite! {
-    in_sqlite, Sqlite, [
+    [in_sqlite: Sqlite, on_kubernetes: Kubernetes], [
         commands::a_session_keeps_its_state_whatever_a_command_does,
         commands::sessions_keep_functions_and_arrays_and_can_be_managed,
         commands::a_reply_names_a_session_that_continues,
@@ -68,5 +78,23 @@ suite! {
         undo::a_whole_checkpoint_brings_back_the_disk_and_the_home_folder,
         undo::a_fork_is_a_whole_and_independent_copy,
         undo::any_operations_and_then_a_restore_give_back_the_tree,
+    ]
+}
+
+suite! {
+    on_kubernetes_with_real_programs, Kubernetes, [
+        commands::nothing_waits_for_input,
+        commands::a_child_lives_on_and_keeps_to_its_own_log,
+        commands::a_deadline_or_a_cancel_leaves_no_process,
+        commands::a_terminal_drives_a_repl_a_prompt_and_ctrl_c,
+        files::a_patch_from_git_gives_git_s_tree,
+        people::shell_is_a_real_terminal,
+        ports::any_listener_becomes_reachable_on_loopback_only,
+        network::a_refusal_says_what_to_ask_for_and_the_list_applies_at_once,
+        undo::a_deleted_repository_comes_back_and_git_is_left_alone,
+        scenarios::a_web_developer_s_loop,
+        scenarios::the_official_client_does_the_same_over_http,
+        isolation::another_user_s_ids_give_nothing,
+        isolation::a_port_is_reached_only_through_the_server_and_only_by_its_owner,
     ]
 }

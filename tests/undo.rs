@@ -126,7 +126,7 @@ pub fn one_call_is_taken_back_and_later_work_is_spared() {
 }
 
 #[test]
-fn a_deleted_repository_comes_back_and_git_is_left_alone() {
+pub fn a_deleted_repository_comes_back_and_git_is_left_alone() {
     let world = World::unprivileged();
     world.ok(&["create", "default"]);
     world.configure("checkpoints.max_file_size = '1MiB'");
@@ -288,7 +288,7 @@ fn a_checkpoint_whose_image_is_gone_changes_nothing() {
 
 #[test]
 pub fn a_fork_is_a_whole_and_independent_copy() {
-    let image = if BACKEND.get() == Backend::Docker { format!("image = {BUSYBOX:?}") } else { String::new() };
+    let image = if BACKEND.get().is_container() { format!("image = {BUSYBOX:?}") } else { String::new() };
     let world = World::new().with_settings(&format!("environment = {{ COLOUR = 'red' }}\n{image}"));
     let mut client = world.serve();
     client.sh("mkdir node_modules; for d in . node_modules ~ /tmp; do echo one > $d/f; done; ln -s f link; chmod 750 f");

@@ -15,14 +15,22 @@ use crate::{Fault, Result};
 const DATA_VARIABLE: &str = "DSH_DATA_DIR";
 const CACHE_VARIABLE: &str = "DSH_CACHE_DIR";
 
+/// Whoever runs dsh on stdio or the command line.
+pub const LOCAL_USER: &str = "local";
+
+/// As one user sees it. A remote user's projects are in a folder of their own, so nobody else's can be named.
 #[derive(Debug, Clone)]
 pub struct DataDir(Arc<Inner>);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Inner {
+    user: String,
     root: PathBuf,
-    cache: PathBuf,
     id: String,
+    /// The local user's, which also has what all share.
+    top: PathBuf,
+    top_id: String,
+    cache: PathBuf,
     /// Noted at start-up: after an upgrade the running program's own path reads "(deleted)".
     program: PathBuf,
 }
@@ -51,22 +59,56 @@ impl DataDir {
         make_private(&root).map_err(advise)?;
         let root = fs::canonicalize(&root).about(&root)?;
 
-        let path = root.join("data.json");
-        let id = match Identity::load(&path)? {
-            Some(identity) => identity.id,
-            None => {
-                let _only_one_maker = stored::lock(&root.join("data.lock"))?;
-                let identity = Identity::load(&path)?.unwrap_or(Identity { id: stored::new_id()? });
-                identity.save(&path)?;
-                identity.id
-            }
-        };
+        let id = identify(&root)?;
         let cache = named(CACHE_VARIABLE).unwrap_or_else(|| root.join("cache"));
         let (cache, program) = (std::path::absolute(&cache).about(cache)?, env::current_exe().about("dsh")?);
-        Ok(Self(Arc::new(Inner { root, cache, id, program })))
+        let (user, top, top_id) = (LOCAL_USER.to_owned(), root.clone(), id.clone());
+        Ok(Self(Arc::new(Inner { user, root, id, top, top_id, cache, program })))
     }
 
-    /// Tells this folder's containers from another's on the same engine.
+    /// Makes that user's folder if need be. The name must be safe in a path.
+    pub fn of_user(&self, name: &str) -> Result<Self> {
+        let root = self.user_folder(name);
+        make_private(&root)?;
+        Ok(Self(Arc::new(Inner { user: name.to_owned(), id: identify(&root)?, root, ..(*self.0).clone() })))
+    }
+
+    /// The local user's.
+    pub fn local(&self) -> Self {
+        let (user, root, id) = (LOCAL_USER.to_owned(), self.top().to_owned(), self.top_id().to_owned());
+        Self(Arc::new(Inner { user, root, id, ..(*self.0).clone() }))
+    }
+
+    /// The local user's, and that of everyone who has a folder.
+    pub fn everyone(&self) -> Vec<Self> {
+        let folders = fs::read_dir(self.user_folder("")).into_iter().flatten().flatten();
+        let remote = folders.filter_map(|folder| self.of_user(folder.file_name().to_str()?).ok());
+        [self.local()].into_iter().chain(remote).collect()
+    }
+
+    pub fn user_folder(&self, name: &str) -> PathBuf {
+        self.top().join("users").join(name)
+    }
+
+    pub fn user(&self) -> &str {
+        &self.0.user
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.user() != LOCAL_USER
+    }
+
+    /// The whole data folder.
+    pub fn top(&self) -> &Path {
+        &self.0.top
+    }
+
+    /// The same for all its users.
+    pub fn top_id(&self) -> &str {
+        &self.0.top_id
+    }
+
+    /// Tells this user's containers from all others on the same engine.
     pub fn id(&self) -> &str {
         &self.0.id
     }
@@ -77,7 +119,7 @@ impl DataDir {
 
     /// Nothing if it is the platform's.
     pub fn chosen_root(&self) -> Option<&Path> {
-        env::var_os(DATA_VARIABLE).filter(|value| !value.is_empty()).map(|_| self.root())
+        env::var_os(DATA_VARIABLE).filter(|value| !value.is_empty()).map(|_| self.top())
     }
 
     /// Compiled code. Deleting it costs only time.
@@ -90,7 +132,7 @@ impl DataDir {
     }
 
     pub fn config(&self) -> PathBuf {
-        self.root().join("config.toml")
+        self.top().join("config.toml")
     }
 
     pub fn projects(&self) -> PathBuf {
@@ -108,7 +150,7 @@ impl DataDir {
     }
 
     pub fn plugins(&self) -> PathBuf {
-        self.root().join("plugins")
+        self.top().join("plugins")
     }
 
     /// The trail of what belongs to no project.
@@ -118,16 +160,27 @@ impl DataDir {
 
     /// Why it would be lost with the container that dsh runs in, if it would.
     pub fn persistence_warning(&self) -> Option<String> {
-        Surroundings::here().warning("dsh's data folder", self.root())
+        Surroundings::here().warning("dsh's data folder", self.top())
     }
 
     /// dsh again, on this folder, in one of its internal roles.
     pub fn command(&self, role: &str) -> tokio::process::Command {
         let mut command = tokio::process::Command::new(self.program());
-        command.arg(role).env(DATA_VARIABLE, self.root()).env(CACHE_VARIABLE, self.cache());
+        command.arg(role).env(DATA_VARIABLE, self.top()).env(CACHE_VARIABLE, self.cache());
+        command.args(self.is_remote().then(|| format!("--user={}", self.user())));
         command.stdin(std::process::Stdio::null()).stdout(std::process::Stdio::null());
         command
     }
+}
+
+fn identify(root: &Path) -> Result<String> {
+    let path = root.join("data.json");
+    if let Some(identity) = Identity::load(&path)? {
+        return Ok(identity.id);
+    }
+    let _only_one_maker = stored::lock(&root.join("data.lock"))?;
+    let identity = Identity::load(&path)?.unwrap_or(Identity { id: stored::new_id()? });
+    identity.save(&path).map(|()| identity.id)
 }
 
 /// Makes a folder that only its owner can enter, unless it exists.

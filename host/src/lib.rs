@@ -23,6 +23,8 @@ mod history;
 
 mod backend;
 
+mod users;
+
 mod project;
 
 mod database;
@@ -33,28 +35,22 @@ mod data;
 
 mod surroundings;
 
-mod embedded;
+mod typed;
+
+mod bundled;
+mod script;
 mod stored;
 mod text;
-mod typed;
 
 pub use cli::internal_role;
 pub use dispatch::Answer;
 pub use dsh_protocol::{Fault, FaultKind};
+use dsh_sandbox::{lock, now_ms};
 pub use library::Dsh;
 
 type Result<T, E = Fault> = std::result::Result<T, E>;
 
-/// A lock whose holder panicked still guards sound data here, since no update spans a panic.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 /// Runs work that blocks on a thread of its own.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| Fault::failed(error.to_string()))?
-}
-
-fn now_ms() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

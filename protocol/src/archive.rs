@@ -92,6 +92,13 @@ pub fn unpack(stream: impl Read, destination: &Path, name: &str) -> Result<u64, 
     parts.end.unwrap_or(Ok(())).and(unpacked)
 }
 
+/// Fails unless the stream holds a whole archive.
+pub fn check(stream: impl Read) -> Result<(), Fault> {
+    let mut parts = PartReader { stream, data: io::Cursor::default(), end: None };
+    let read = io::copy(&mut parts, &mut io::sink()).map_err(|error| Fault::io("The archive", &error));
+    parts.end.unwrap_or(Ok(())).and(read.map(drop))
+}
+
 fn extract(stream: impl Read, target: &Path) -> io::Result<u64> {
     let refuse = |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("the archive {why}"));
     // An earlier copy may have left it, pointing anywhere.

@@ -53,6 +53,7 @@ calls! {
         sandbox::Listeners -> Vec<std::net::SocketAddr>,
         sandbox::Connect -> (),
         sandbox::Accept -> (),
+        sandbox::Measure -> u64,
         sandbox::EndTasks -> (),
         process::Start -> Option<process::Progress>,
         process::Wait -> process::Progress,
@@ -67,6 +68,7 @@ calls! {
         files::List -> files::Listing,
         files::Search -> files::Found,
         files::Pack -> files::Packing,
+        files::Follow -> (),
     }
     once {
         process::Run -> (),
@@ -88,6 +90,7 @@ impl Request {
                 | Self::Run(_)
                 | Self::Pack(_)
                 | Self::Unpack(_)
+                | Self::Follow(_)
         )
     }
 }

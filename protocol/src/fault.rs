@@ -1,3 +1,4 @@
+use std::error::Error;
 use std::fmt::Display;
 use std::io;
 
@@ -63,8 +64,16 @@ impl Fault {
             }
             _ => FaultKind::Failed,
         };
-        let reason = error.to_string();
-        let reason = reason.split(" (os error").next().unwrap_or_default();
-        Self { kind, message: format!("{subject}: {reason}.") }
+        Self { kind, message: format!("{subject}: {}.", reason(error)) }
     }
+}
+
+/// An error's words, without the system's number for it.
+pub fn reason(error: &dyn Error) -> String {
+    error.to_string().split(" (os error").next().unwrap_or_default().to_owned()
+}
+
+/// The innermost cause, which is the one that says what happened.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
 }

@@ -17,7 +17,7 @@ pub mod sandbox;
 pub mod secrets;
 
 pub use call::{Answer, Call, Request};
-pub use fault::{Fault, FaultKind};
+pub use fault::{Fault, FaultKind, reason, root_cause};
 
 /// Raised with every addition, so that two builds can tell which is newer.
 pub const REVISION: u32 = 1;
@@ -33,6 +33,10 @@ pub const HOME_DIR: &str = "/home/agent";
 
 /// Where the workspace is mounted.
 pub const WORKSPACE_DIR: &str = "/workspace";
+
+/// In a Pod: the folder with the helper and the accounts, and where the init container has the whole volume.
+pub const POD_SETUP_DIR: &str = "/.dsh-setup";
+pub const POD_VOLUME_DIR: &str = "/.dsh-volume";
 
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {

@@ -2,12 +2,12 @@
 
 use std::io;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 /// Room for the largest commit and its paths.
-pub const MAX_SIZE: usize = 40 << 20;
+const MAX_SIZE: usize = 40 << 20;
 
 /// No message nests deeply; the limit keeps a hostile one from overflowing the stack.
 const MAX_DEPTH: usize = 32;
@@ -22,7 +22,7 @@ pub fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 /// The value in what [`encode`] or [`read_raw`] gave.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> io::Result<T> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes.get(4..).unwrap_or_default());
     decoder.set_max_depth(MAX_DEPTH);
     T::deserialize(&mut decoder).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))

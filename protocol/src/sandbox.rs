@@ -41,6 +41,10 @@ pub struct Connect {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Accept {}
 
+/// Asks how many bytes the project's own files take.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Measure {}
+
 /// Cancels every task, ahead of a stop.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EndTasks {

@@ -1,5 +1,6 @@
 //! What every kind of sandbox does alike, whether its commands are processes in a container or run
-//! in the embedded shell: it keeps tasks, their logs and sessions, and it searches.
+//! in the embedded shell: it keeps tasks, their logs and sessions, it searches, and it shows
+//! its workspace to history.
 
 pub mod attached;
 mod ledger;
@@ -8,6 +9,7 @@ mod log;
 pub mod search;
 pub mod sessions;
 mod task;
+pub mod workspace;
 
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -66,4 +68,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub fn epoch_ms(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+pub fn now_ms() -> u64 {
+    epoch_ms(SystemTime::now())
 }

@@ -9,6 +9,7 @@ mod bulk;
 mod calls;
 mod embedded;
 mod history;
+mod load;
 mod samples;
 mod soak;
 
@@ -25,7 +26,7 @@ use samples::Samples;
 fn main() {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 9] = [
         ("calls", calls::run),
         ("life", calls::life_cycle),
         ("bulk", bulk::run),
@@ -33,6 +34,7 @@ fn main() {
         ("virtual", embedded::run),
         ("history", history::run),
         ("tools", tools),
+        ("load", load::run),
         ("soak", soak::run),
     ];
     // What a build left to write would otherwise fall on the first group.

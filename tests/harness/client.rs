@@ -1,8 +1,9 @@
 //! A bare MCP client, which can also do what a real one would not. It fails a test on any line that is not JSON-RPC.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::io::{BufRead, BufReader, PipeReader, Write};
+use std::os::fd::OwnedFd;
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -10,16 +11,20 @@ use serde_json::{Value, json};
 
 use super::{PATIENCE, eventually};
 
+/// Delivers one message.
+type Input = Box<dyn FnMut(&[u8]) + Send>;
+
 pub struct Client {
-    pub server: Child,
+    /// On stdio.
+    server: Option<Child>,
     pub notifications: Vec<Value>,
     /// Added to every request, as the newest revision has it.
     pub meta: Option<Value>,
     /// If it is wanted: all that the server has said, each with the method that it answers.
     pub transcript: Option<Vec<(Value, Option<String>)>>,
     methods: HashMap<u64, String>,
-    input: Option<ChildStdin>,
-    output: BufReader<ChildStdout>,
+    input: Option<Input>,
+    output: BufReader<PipeReader>,
     responses: HashMap<u64, Value>,
     last_id: u64,
 }
@@ -35,8 +40,18 @@ impl Client {
     /// Without a handshake.
     pub fn spawn(mut command: Command) -> Self {
         let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let (input, output) = (server.stdin.take(), BufReader::new(server.stdout.take().unwrap()));
-        let (notifications, meta, transcript, methods, responses) = Default::default();
+        let (mut input, output) =
+            (server.stdin.take().unwrap(), OwnedFd::from(server.stdout.take().unwrap()));
+        let input = move |line: &[u8]| input.write_all(&[line, b"\n"].concat()).unwrap();
+        let mut client = Self::over(Box::new(input), output.into());
+        client.server = Some(server);
+        client
+    }
+
+    /// `output` has a message on each line.
+    pub fn over(input: Input, output: PipeReader) -> Self {
+        let (input, output) = (Some(input), BufReader::new(output));
+        let (server, notifications, meta, transcript, methods, responses) = Default::default();
         Self { server, notifications, meta, transcript, methods, input, output, responses, last_id: 0 }
     }
 
@@ -56,12 +71,19 @@ impl Client {
         result
     }
 
+    /// Has it speak the newest revision, which has no handshake and no session.
+    pub fn be_stateless(&mut self) {
+        self.meta = Some(
+            json!({ "io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {} }),
+        );
+    }
+
     pub fn pid(&self) -> i32 {
-        self.server.id() as i32
+        self.server.as_ref().unwrap().id() as i32
     }
 
     pub fn send_line(&mut self, line: impl AsRef<[u8]>) {
-        self.input.as_mut().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
+        self.input.as_mut().unwrap()(line.as_ref());
     }
 
     pub fn notify(&mut self, method: &str, params: Value) {
@@ -107,8 +129,18 @@ impl Client {
     }
 
     #[track_caller]
+    pub fn response(&mut self, id: u64) -> Value {
+        self.first_response(&[id])
+    }
+
+    #[track_caller]
+    pub fn first_response(&mut self, ids: &[u64]) -> Value {
+        self.until(|client| ids.iter().find_map(|id| client.responses.remove(id)))
+    }
+
+    #[track_caller]
     pub fn result(&mut self, id: u64) -> Value {
-        let mut response = self.until(|client| client.responses.remove(&id));
+        let mut response = self.response(id);
         assert!(response["error"].is_null(), "{response}");
         response["result"].take()
     }
@@ -199,15 +231,17 @@ impl Client {
     /// Closes standard input, and waits for the server to exit.
     pub fn leave(&mut self) -> std::process::ExitStatus {
         self.input = None;
-        eventually("the server exits", || self.server.try_wait().unwrap().is_some());
-        self.server.wait().unwrap()
+        let server = self.server.as_mut().unwrap();
+        eventually("the server exits", || server.try_wait().unwrap().is_some());
+        server.wait().unwrap()
     }
 }
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _ = self.server.kill();
-        let _ = self.server.wait();
+        if let Some(server) = &mut self.server {
+            let _ = server.kill().and_then(|()| server.wait());
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! A data folder of one's own, and ways to drive dsh in it.
 
 mod client;
+pub mod cluster;
 pub mod engine;
 pub mod fixtures;
+pub mod remote;
 pub mod s3;
 pub mod terminal;
 
@@ -41,6 +43,13 @@ pub enum Backend {
     Sqlite,
     /// Virtual, with a host folder where Docker's would be.
     Folder,
+    Kubernetes,
+}
+
+impl Backend {
+    pub fn is_container(self) -> bool {
+        matches!(self, Self::Docker | Self::Kubernetes)
+    }
 }
 
 thread_local! {
@@ -84,8 +93,12 @@ impl World {
             fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()).collect()
         });
         if backend != Backend::Docker {
-            world.variables.push(("DSH_BACKEND", "virtual".to_owned()));
+            let kind = if backend == Backend::Kubernetes { "kubernetes" } else { "virtual" };
+            world.variables.push(("DSH_BACKEND", kind.to_owned()));
             world.variables.push(("DOCKER_HOST", "unix:///nonexistent".to_owned()));
+        }
+        if backend == Backend::Kubernetes {
+            world.variables.push(("KUBECONFIG", cluster::kubeconfig()));
         }
         if backend == Backend::Folder {
             world.ok(&["create", "default", "--workspace", "data/workspaces/default"]);
@@ -162,7 +175,7 @@ impl World {
 
     /// Makes the default project from this image, where there are images.
     pub fn with_image(self, image: &str) -> Self {
-        if self.backend == Backend::Docker { self.with_settings(&format!("image = {image:?}")) } else { self }
+        if self.backend.is_container() { self.with_settings(&format!("image = {image:?}")) } else { self }
     }
 
     pub fn set(&self, project: &str, toml: &str) {
@@ -241,12 +254,18 @@ impl World {
 
     /// The keeper's process id, while it holds its lock.
     pub fn keeper(&self, project: &str) -> Option<i32> {
-        let path = self.path(&format!("data/projects/{project}/keeper.lock"));
-        File::open(&path)
-            .ok()?
-            .try_lock_shared()
-            .is_err()
-            .then(|| fs::read_to_string(&path).ok()?.parse().ok())?
+        keeper_of(&self.path("data/projects").join(project))
+    }
+
+    /// Those of every user's projects.
+    pub fn keepers(&self) -> Vec<i32> {
+        let list =
+            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let owners = list(self.path("data/users")).chain([self.path("data")]);
+        owners
+            .flat_map(|owner| list(owner.join("projects")))
+            .filter_map(|project| keeper_of(&project))
+            .collect()
     }
 
     pub fn kill_keeper(&self, project: &str) {
@@ -271,8 +290,9 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        for project in fs::read_dir(self.path("data/projects")).into_iter().flatten().flatten() {
-            self.keeper(&project.file_name().to_string_lossy()).into_iter().for_each(kill);
+        self.keepers().into_iter().for_each(kill);
+        if self.backend == Backend::Kubernetes {
+            self.delete_objects("pod,pvc,networkpolicy");
         }
         for kind in ["container", "volume", "image"] {
             let made = self.made(kind);
@@ -281,6 +301,12 @@ impl Drop for World {
             }
         }
     }
+}
+
+fn keeper_of(project: &Path) -> Option<i32> {
+    let path = project.join("keeper.lock");
+    File::open(&path).ok()?.try_lock_shared().err()?;
+    fs::read_to_string(&path).ok()?.parse().ok()
 }
 
 impl Ran {

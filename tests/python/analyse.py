@@ -1,4 +1,7 @@
-"""The main job, through the official MCP client. Usage: analyse.py DSH MODE."""
+"""The main job, through the official MCP client. Usage: analyse.py DSH MODE [URL TOKEN].
+
+With a URL, it prints a line when the server should be killed, and waits for one in return.
+"""
 
 import asyncio
 import os
@@ -6,9 +9,11 @@ import signal
 import sys
 from pathlib import Path
 
+import httpx2
 from mcp import Client, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
 
-DSH, MODE = sys.argv[1:]
+DSH, MODE, *REMOTE = sys.argv[1:]
 
 CSV = "city,sales\nOslo,12\nLima,30\n"
 SCRIPT = """import csv
@@ -19,6 +24,10 @@ print("summed")
 
 
 def connect():
+    if REMOTE:
+        url, token = REMOTE
+        http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {token}"}, timeout=180, trust_env=False)
+        return Client(streamable_http_client(url, http_client=http), mode=MODE)
     arguments = ["-c", 'echo $$ > server.pid; exec "$0" serve', DSH]
     server = StdioServerParameters(command="sh", args=arguments, env=dict(os.environ))
     return Client(server, mode=MODE)
@@ -39,7 +48,10 @@ async def main():
         assert (await call(client, "bash", command="python3 sum.py")).startswith("summed\n[created ")
         assert await call(client, "read_file", path="total.txt") == "total=42"
         await call(client, "write_trace", type="summary", text="Sales come to 42.")
-        os.kill(int(Path("server.pid").read_text()), signal.SIGKILL)
+        if not REMOTE:
+            os.kill(int(Path("server.pid").read_text()), signal.SIGKILL)
+    if REMOTE:
+        input("kill it\n")
 
     async with connect() as client:
         assert await call(client, "read_file", path="total.txt") == "total=42"

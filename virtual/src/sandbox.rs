@@ -127,6 +127,7 @@ impl Sandbox {
             }
             Request::Watch(_) => self.watch(channel).await,
             Request::Listeners(call) => answer(channel, call, async |_| Ok(Vec::new())).await,
+            Request::Measure(call) => answer(channel, call, |_| files.run(Files::measure)).await,
 
             Request::Start(call) => answer(channel, call, |call| tasks.start(call)).await,
             Request::Run(call) => tasks.run(call, channel).await,

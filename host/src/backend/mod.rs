@@ -3,7 +3,9 @@
 
 pub mod docker;
 mod embedded;
+pub mod kubernetes;
 mod placement;
+mod summary;
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -14,6 +16,23 @@ use crate::settings::{BackendKind, Config};
 use crate::surroundings::{self, Container, Surroundings};
 use crate::{Fault, Result};
 pub use placement::Placement;
+pub use summary::Summary;
+
+/// What the helper, `sudo` and package managers need of the usual set.
+const CAPABILITIES: [&str; 9] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "NET_BIND_SERVICE",
+    "SETGID",
+    "SETUID",
+];
+
+/// Under a read-only root these can still be written.
+const SCRATCH_FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
 
 /// Told what slow work is doing, a line at a time.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Send + Sync);
@@ -58,6 +77,11 @@ pub trait Backend: Send + Sync {
     /// Makes the sandbox if it is missing, and starts it if it is stopped.
     async fn start(&self) -> Result<()>;
 
+    /// Waits for a start that others carry out. It may take minutes, and may be dropped at any point.
+    async fn ready(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether starting it again would give it a newer helper.
     fn has_old_helper(&self) -> Result<bool>;
 
@@ -71,6 +95,7 @@ pub trait Backend: Send + Sync {
 pub async fn open(project: &Project) -> Result<Box<dyn Backend>> {
     match project.record.backend {
         BackendKind::Docker => Ok(Box::new(docker::Sandbox::open(project).await?)),
+        BackendKind::Kubernetes => Ok(Box::new(kubernetes::Sandbox::open(project).await?)),
         BackendKind::Virtual => Ok(Box::new(embedded::Embedded(project.clone()))),
     }
 }
@@ -85,8 +110,11 @@ pub fn choose(config: &Config) -> Result<BackendKind> {
 }
 
 /// Fails, saying why, unless such a project could run.
-pub async fn probe(blueprint: &Blueprint) -> Result<()> {
+pub async fn probe(config: &Config, blueprint: &Blueprint) -> Result<()> {
     match blueprint.layout.as_ref().map(|layout| &layout.storage) {
+        None if blueprint.backend == BackendKind::Kubernetes => {
+            kubernetes::Cluster::connect(config).await?.probe().await.map(drop)
+        }
         None => docker::Engine::connect().await.map(drop),
         Some(dsh_virtual::Storage::S3(bucket)) => {
             bucket.probe().await.map_err(|error| Fault::io(bucket, &error))
@@ -98,10 +126,12 @@ pub async fn probe(blueprint: &Blueprint) -> Result<()> {
 /// Commands must not run in a sandbox that is more open than the operator now believes.
 pub fn check_walls(project: &Project) -> Result<()> {
     match Placement::of(project)? {
-        Some(built) if built.walls != project.settings.security.walls() => Err(Fault::denied(format!(
-            "The project's security settings have changed since its container was made, so nothing ran. Ask the user to run `dsh rebuild {}`.",
-            project.name
-        ))),
+        Some(Placement { walls: Some(built), .. }) if built != project.settings.security.walls() => {
+            Err(Fault::denied(format!(
+                "The project's security settings have changed since its container was made, so nothing ran. Ask the user to run `dsh rebuild {}`.",
+                project.name
+            )))
+        }
         _ => Ok(()),
     }
 }
@@ -118,58 +148,4 @@ pub async fn own_container() -> Option<Container> {
         engine.complete(&mut container).await;
     }
     Some(container)
-}
-
-/// What people and agents are told about a project.
-#[derive(Debug, Serialize)]
-pub struct Summary {
-    pub name: String,
-    pub description: String,
-    pub backend: String,
-    pub image: String,
-    pub state: State,
-    pub container_id: Option<String>,
-    pub working_directory: String,
-    #[serde(skip)]
-    pub has_agents_file: bool,
-    /// Mount points, each with whether it is read-only.
-    #[serde(skip)]
-    pub mounts: Vec<(String, bool)>,
-    pub warnings: Vec<String>,
-}
-
-impl Summary {
-    /// Trouble becomes a warning, so that one project cannot spoil a list.
-    pub async fn of(name: &str, project: Result<Project>) -> Self {
-        let inspect = async { open(project.as_ref().map_err(Clone::clone)?).await?.inspect().await };
-        let unknown =
-            |fault: Fault| Inspection { state: State::Unknown, id: None, warnings: vec![fault.message] };
-        let Inspection { state, id, warnings } = inspect.await.unwrap_or_else(unknown);
-        let project = project.ok();
-        let about = |fact: fn(&Project) -> String| project.as_ref().map(fact).unwrap_or_default();
-        let binds = project.iter().flat_map(Project::wanted_binds);
-        Self {
-            name: name.to_owned(),
-            description: about(|project| project.settings.description.clone()),
-            backend: about(|project| project.record.backend.into()),
-            image: about(|project| match project.storage() {
-                Some(_) => String::new(),
-                None => docker::image_of(project).to_owned(),
-            }),
-            state,
-            container_id: id,
-            working_directory: about(|project| project.settings.working_directory().to_owned()),
-            has_agents_file: project.as_ref().is_some_and(|project| project.has_file("AGENTS.md")),
-            mounts: binds.map(|bind| (bind.target, bind.read_only)).collect(),
-            warnings,
-        }
-    }
-
-    /// Of each of these projects.
-    pub async fn of_all(data: &crate::data::DataDir, names: &[crate::project::ProjectName]) -> Vec<Self> {
-        futures_util::future::join_all(
-            names.iter().map(|name| Self::of(name.as_str(), Project::open(data, name))),
-        )
-        .await
-    }
 }

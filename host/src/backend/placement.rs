@@ -14,8 +14,8 @@ pub struct Placement {
     pub engine: String,
     pub helper_revision: u32,
     pub helper_digest: String,
-    #[serde(default)]
-    pub walls: Walls,
+    /// Nothing while there is no Pod.
+    pub walls: Option<Walls>,
 }
 
 impl Stored for Placement {
@@ -40,7 +40,13 @@ impl Placement {
         std::fs::remove_file(path(project)).about(path(project))
     }
 
+    /// For a sandbox that has just been made. If there was one before, the agent hears what went with it.
+    pub fn tell_of_renewal(project: &Project) -> Result<()> {
+        let notice = "The sandbox is a fresh one. The workspace and ~ are as they were, and what was installed elsewhere is gone.";
+        Self::of(project)?.map_or(Ok(()), |_| project.open_database()?.post_notice("sandbox", notice))
+    }
+
     pub fn has_old_helper(&self) -> bool {
-        self.helper_revision <= dsh_protocol::REVISION && self.helper_digest != crate::embedded::HELPER.digest
+        self.helper_revision <= dsh_protocol::REVISION && self.helper_digest != crate::bundled::HELPER.digest
     }
 }

@@ -53,6 +53,7 @@ impl Scope {
                     "The label `{label}` would be taken for an id. Choose another."
                 )));
             }
+            self.make_sure_of_room(0).await?;
             self.keeper()?.checkpoint(label.clone()).await
         };
         self.effect(

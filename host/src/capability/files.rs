@@ -66,6 +66,9 @@ impl Host for Scope {
                     "One change of files covers at most {MAX_CHANGES} files and 32 MiB."
                 )));
             }
+            if bytes > 0 {
+                self.make_sure_of_room(bytes as u64).await?;
+            }
             lock(&self.call.status).touched_files = true;
             self.keeper()?.call(wire::Commit { changes }).await
         };

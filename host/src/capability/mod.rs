@@ -1,7 +1,7 @@
 //! The capability API: all that a plugin can do, and the only way to do it.
 //!
-//! Each file implements one WIT interface on [`Scope`]. Every function goes through
-//! [`Scope::effect`] or [`Scope::query`], which ask the [`gate`] and write the trail.
+//! Each WIT interface is a file of methods on [`Scope`], which asks the [`gate`] and writes the trail.
+//! `operator` is the command line's way to the same.
 
 pub mod bindings;
 mod checkpoints;

@@ -99,6 +99,16 @@ impl Scope {
         .await
     }
 
+    /// For a deed that has no capability of its own.
+    pub async fn administer<T>(
+        &self,
+        action: &str,
+        subject: &str,
+        deed: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.effect(Projects, entry(action, subject, json!({})), deed, done).await
+    }
+
     pub async fn import_project(&self, folder: &Path) -> Result<Imported> {
         let (origin, import) =
             (folder.display().to_string(), async { dockashell::import(&self.call.data, folder) });

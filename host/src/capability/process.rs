@@ -118,7 +118,10 @@ impl Scope {
         start: wire::Start,
         request: impl FnOnce(wire::Start) -> C,
     ) -> Result<(String, C::Reply, crate::keeper::Stream)> {
-        let id = stored::new_id()?;
+        let (id, project) = (stored::new_id()?, self.project()?);
+        if project.needs_storage(&start.script) {
+            self.make_sure_of_room(0).await?;
+        }
         let start = wire::Start { id: id.clone(), launch: self.clear(&start.script)?, ..start };
         let details = json!({
             "command": start.script,
@@ -127,13 +130,13 @@ impl Scope {
             "background": start.background,
             "tty": start.terminal.is_some(),
         });
+        let counted = project.admit_task(&self.call.database)?;
         self.call.database.open_task(&self.call.author, &id, details)?;
+        drop(counted);
         if !start.background {
             lock(&self.notes).unfinished.push(id.clone());
-            let activity = Some(format!(
-                "running {}",
-                text::glimpse(&self.project()?.secrets.mask.apply(&start.script))
-            ));
+            let activity =
+                Some(format!("running {}", text::glimpse(&project.secrets.mask.apply(&start.script))));
             let mut status = lock(&self.call.status);
             (status.activity, status.task) = (activity, Some(id.clone()));
         }

@@ -48,7 +48,7 @@ impl Scope {
         let create = async {
             self.may_create_projects()?;
             let name = name.parse()?;
-            backend::probe(blueprint).await?;
+            backend::probe(&self.call.config, blueprint).await?;
             Project::create(&self.call.data, &name, blueprint)
         };
         self.effect(Projects, entry("projects.create", name, json!({})), create, done).await

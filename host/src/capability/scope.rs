@@ -124,6 +124,15 @@ impl Scope {
         self.keeper.as_ref().ok_or_else(no_project)
     }
 
+    /// Holds a remote user to their stored bytes. A count that would refuse is first made afresh.
+    pub(super) async fn make_sure_of_room(&self, bytes: u64) -> Result<()> {
+        let project = self.project()?;
+        if project.check_storage(bytes).is_ok() {
+            return Ok(());
+        }
+        self.keeper()?.measure().await.and_then(|()| project.check_storage(bytes))
+    }
+
     /// Does something that changes the world. Its intent is recorded first, or it does not happen.
     pub async fn effect<T>(
         &self,

@@ -14,7 +14,7 @@ use crate::{Fault, Result, backend};
 #[derive(clap::Args)]
 pub struct Create {
     project: ProjectName,
-    /// docker or virtual [default: docker, or virtual where there is no Docker]
+    /// docker, virtual or kubernetes [default: docker, or virtual where there is no Docker]
     #[arg(long)]
     backend: Option<BackendKind>,
     /// Any Linux image [default: dsh's development image]
@@ -51,7 +51,7 @@ pub struct Create {
 impl Create {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         let scope = operator.scope(None)?;
-        let backend = self.backend()?.map_or_else(|| backend::choose(&scope.call.config), Ok)?;
+        let backend = self.backend(self.backend.map_or_else(|| backend::choose(&scope.call.config), Ok)?)?;
         let mut blueprint = Blueprint::new(&scope.call.config, backend);
         blueprint.set("security", self.security()?);
         let Self { project, image, workspace, preset, storage, description, devcontainer, example, .. } =
@@ -79,7 +79,8 @@ impl Create {
         let kind = if backend == BackendKind::Virtual { ", as a virtual project" } else { "" };
         let workspace = match (project.workspace(), project.storage()) {
             (None, Some(storage)) => format!("{} in {storage}", project.workspace_path()),
-            (folder, _) => folder.unwrap_or_default().display().to_string(),
+            (None, None) => format!("the volume claim {}", backend::kubernetes::name_of(&project)),
+            (Some(folder), _) => folder.display().to_string(),
         };
         say(format_args!(
             "Created {}{kind}.\nWorkspace: {workspace}\nSettings:  {}",
@@ -105,8 +106,8 @@ impl Create {
         Ok(Some(table).filter(|table| !table.is_empty()))
     }
 
-    /// The one that is named, or that an option belongs to.
-    fn backend(&self) -> Result<Option<BackendKind>> {
+    /// The usual one, unless it was not named and an option needs another.
+    fn backend(&self, usual: BackendKind) -> Result<BackendKind> {
         let (option, owner) = match self {
             Self { preset: Some(_), .. } => ("--preset", BackendKind::Virtual),
             Self { storage: Some(_), .. } => ("--storage", BackendKind::Virtual),
@@ -114,13 +115,12 @@ impl Create {
             Self { devcontainer: Some(_), .. } => ("--devcontainer", BackendKind::Docker),
             Self { profile: Some(_), .. } => ("--profile", BackendKind::Docker),
             _ if !self.allow_host.is_empty() => ("--allow-host", BackendKind::Docker),
-            _ => return Ok(self.backend),
+            _ => return Ok(usual),
         };
         match self.backend {
-            Some(named) if named != owner => {
-                Err(Fault::invalid(format!("{option} is for --backend {}.", String::from(owner))))
-            }
-            _ => Ok(Some(owner)),
+            _ if (usual == BackendKind::Virtual) == (owner == BackendKind::Virtual) => Ok(usual),
+            Some(_) => Err(Fault::invalid(format!("{option} is for --backend {}.", String::from(owner)))),
+            None => Ok(owner),
         }
     }
 }

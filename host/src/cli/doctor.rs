@@ -11,13 +11,15 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::console::{say, say_json};
-use crate::backend::docker::{self, DEFAULT_IMAGE, Engine, Recipe};
+use crate::backend::docker::{self, Engine, Recipe};
+use crate::backend::kubernetes::Cluster;
 use crate::backend::{self, Placement, State, Summary};
 use crate::data::DataDir;
 use crate::dispatch::Host;
 use crate::keeper::Keeper;
 use crate::plugin::Shelf;
 use crate::project::{Project, ProjectName};
+use crate::settings::DEFAULT_IMAGE;
 use crate::settings::{BackendKind, Config};
 use crate::stored::About;
 use crate::{Fault, Result, surroundings};
@@ -100,13 +102,17 @@ impl Report {
         let Some(config) = self.need("settings", Config::load(data)) else { return };
         self.judge("settings", config.backend().map(|_| data.config().display().to_string()));
         let names = Project::names(data);
-        let on_docker = |name| {
-            Project::open_without_settings(data, name)
-                .is_ok_and(|it| it.record.backend == BackendKind::Docker)
-        };
-        let engine = self
-            .engine(backend::choose(&config) == Ok(BackendKind::Docker) || names.iter().any(on_docker))
-            .await;
+        let recorded = names
+            .iter()
+            .filter_map(|name| Some(Project::open_without_settings(data, name).ok()?.record.backend));
+        let in_use: Vec<BackendKind> = recorded.chain(backend::choose(&config)).collect();
+        let engine = self.engine(in_use.contains(&BackendKind::Docker)).await;
+        if in_use.contains(&BackendKind::Kubernetes) {
+            self.judge(
+                "cluster",
+                async { Cluster::connect(&config).await?.probe().await.map(str::to_owned) }.await,
+            );
+        }
         self.judge(
             "plugins",
             plugins(host, &config, &Shelf::installed(data))
@@ -151,7 +157,7 @@ impl Report {
             let why = if surroundings::has_engine() {
                 "no project uses Docker"
             } else {
-                "there is no Docker, so projects are virtual"
+                "there is no Docker, and no project needs it"
             };
             self.add("engine", Level::Ok, why);
             return None;
@@ -214,7 +220,7 @@ impl Report {
         }
         self.need(check, project.binds())?;
         if project.record.backend == BackendKind::Docker {
-            let (engine, image) = (engine?, docker::image_of(&project));
+            let (engine, image) = (engine?, project.settings.image());
             self.need(check, async { docker::Sandbox::open(&project).await?.check().await }.await);
             if !self.need(check, engine.has_image(image).await)? && image != DEFAULT_IMAGE {
                 self.add(

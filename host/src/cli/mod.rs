@@ -6,16 +6,19 @@ mod copy;
 mod create;
 mod diff;
 mod doctor;
+mod export;
 mod import;
 mod logs;
 mod plugin;
 mod projects;
 mod prompt;
 mod reference;
+mod serve;
 mod setup;
 mod terminal;
 mod tools;
 mod undo;
+mod users;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -26,7 +29,6 @@ use tracing::level_filters::LevelFilter;
 use crate::capability::{Grants, Scope};
 use crate::data::DataDir;
 use crate::dispatch::{Caller, Host};
-use crate::mcp::{self, Replies};
 use crate::project::{Project, ProjectName};
 use crate::settings::Config;
 use crate::stored::About;
@@ -38,18 +40,15 @@ use crate::{Result, keeper, runtime};
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Act on the projects of this user of the HTTP server
+    #[arg(long, global = true, value_name = "NAME", value_parser = crate::users::parse_name, display_order = 100)]
+    user: Option<String>,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Serve MCP on standard input and output
-    Serve {
-        /// Make this the default project, and the only one in sight
-        #[arg(short, long)]
-        project: Option<ProjectName>,
-        #[arg(long, value_enum, default_value_t)]
-        replies: Replies,
-    },
+    /// Serve MCP on standard input and output, or over HTTP
+    Serve(serve::Serve),
     /// Call one tool, as an MCP client would
     Call(tools::Call),
     /// List the tools
@@ -95,6 +94,9 @@ enum Command {
     /// Add, write and manage plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Manage the users of the HTTP server
+    #[command(subcommand)]
+    User(users::User),
     /// Print or add the entry that connects an MCP client
     Setup(setup::Setup),
     /// Print completions for a shell
@@ -123,45 +125,58 @@ pub fn internal_role() -> Option<ExitCode> {
 
 /// Runs the command line that this process was given.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let Cli { command, user } = Cli::parse();
     let level =
         std::env::var("DSH_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(LevelFilter::ERROR);
     let level = if matches!(command, Command::Keeper { .. }) { level.max(LevelFilter::INFO) } else { level };
     tracing_subscriber::fmt().with_max_level(level).with_writer(std::io::stderr).init();
-    start(command).unwrap_or_else(|fault| {
+    start(command, user).unwrap_or_else(|fault| {
         console::tell(format_args!("dsh: {fault}"));
         ExitCode::FAILURE
     })
 }
 
-fn start(command: Command) -> Result<ExitCode> {
+fn start(command: Command, user: Option<String>) -> Result<ExitCode> {
     // It has no environment, and no business with the data folder.
     if let Command::Worker = command {
         return dsh_virtual::worker::main().map(|()| ExitCode::SUCCESS).about("The worker");
     }
-    // One thread spares every message a hand-over. A plugin that computes yields every few milliseconds.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().about("dsh")?;
-    let result = runtime.block_on(run(command));
+    let mut builder = match &command {
+        Command::Serve(serve) if serve.is_shared() => tokio::runtime::Builder::new_multi_thread(),
+        // One thread spares every message a hand-over. A plugin that computes yields every few milliseconds.
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = builder.enable_all().build().about("dsh")?;
+    let result = runtime.block_on(run(command, user));
     // A thread that is reading standard input would never finish.
     runtime.shutdown_background();
     result
 }
 
-async fn run(command: Command) -> Result<ExitCode> {
+fn open_data(user: Option<String>) -> Result<DataDir> {
+    match (DataDir::open()?, user) {
+        (data, None) => Ok(data),
+        (data, Some(name)) if data.user_folder(&name).exists() => data.of_user(&name),
+        (_, Some(name)) => Err(crate::users::missing(&name)),
+    }
+}
+
+async fn run(command: Command, user: Option<String>) -> Result<ExitCode> {
     // These need no data folder.
     let command = match command {
-        Command::Doctor(doctor) => return Ok(doctor.run(DataDir::open()).await),
+        Command::Doctor(doctor) => return Ok(doctor.run(open_data(user)).await),
         Command::Completions { shell } => return reference::completions(shell),
         Command::Man => return reference::man_page(),
         command => command,
     };
-    let data = DataDir::open()?;
+    let data = open_data(user)?;
     let operator = Operator(Host::new(data.clone(), None));
     match command {
         Command::Call(call) => return call.run(&operator.0).await,
         Command::Exec(exec) => return exec.run(&operator).await,
         Command::Shell(shell) => return shell.run(&operator).await,
-        Command::Serve { project, replies } => mcp::serve_stdio(Host::new(data, project), replies).await,
+        Command::Serve(serve) => serve.run(data).await,
+        Command::User(user) => user.run(&operator).await,
         Command::Tools(list) => list.run(data),
         Command::Cp(copy) => copy.run(&operator).await,
         Command::Create(create) => create.run(&operator).await,

@@ -8,11 +8,12 @@ use serde_json::json;
 use super::Operator;
 use super::console::{self, Spinner, confirm, say};
 use super::create::read_devcontainer;
-use crate::backend::docker::{DEFAULT_IMAGE, Engine, Recipe};
-use crate::backend::{self, Summary};
+use crate::backend::docker::{Engine, Recipe};
+use crate::backend::{self, Summary, kubernetes};
 use crate::data::DataDir;
 use crate::project::{Project, ProjectName};
-use crate::settings::Settings;
+use crate::settings::DEFAULT_IMAGE;
+use crate::settings::{BackendKind, Settings};
 use crate::stored::About;
 use crate::{Fault, Result};
 
@@ -112,8 +113,15 @@ impl Remove {
             Err(fault) if self.delete_workspace => return Err(fault),
             Err(_) => (Project::open_without_settings(data, name)?, None),
         };
-        let place =
-            workspace.as_ref().map(|workspace| format!(" {}", workspace.display())).unwrap_or_default();
+        let claim = match project.record.backend {
+            BackendKind::Kubernetes => Some(kubernetes::Sandbox::open(&project).await?),
+            _ => None,
+        };
+        let place = match &workspace {
+            Some(workspace) => format!(" {}", workspace.display()),
+            None if claim.is_some() => format!(" in the volume claim {}", kubernetes::name_of(&project)),
+            None => String::new(),
+        };
         let (place, fate) = match (project.storage(), self.delete_workspace) {
             (Some(Storage::S3(bucket)), true) => {
                 return Err(Fault::unsupported(format!(
@@ -133,10 +141,18 @@ impl Remove {
             ),
             self.yes,
         )?;
-        operator.scope(None)?.remove_project(&project).await?;
-        if let Some(workspace) = workspace.filter(|_| self.delete_workspace) {
-            std::fs::remove_dir_all(&workspace)
-                .about(format!("Removed {name}, but not all of {}", workspace.display()))?;
+        let scope = operator.scope(None)?;
+        scope.remove_project(&project).await?;
+        let delete = async {
+            match (claim, workspace) {
+                (Some(claim), _) => claim.remove_claim().await,
+                (_, Some(folder)) => std::fs::remove_dir_all(&folder)
+                    .about(format!("Removed {name}, but not all of {}", folder.display())),
+                _ => Ok(()),
+            }
+        };
+        if self.delete_workspace {
+            scope.administer("projects.delete_workspace", name.as_str(), delete).await?;
         }
         say(format_args!("Removed {name}. The workspace{place} {fate}."));
         Ok(())

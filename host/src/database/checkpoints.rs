@@ -61,7 +61,7 @@ impl Cause {
         Self { author, key, task: Some(id.to_owned()), label: text::glimpse(script), ..Self::default() }
     }
 
-    pub fn key_of_call(call: Seq) -> String {
+    fn key_of_call(call: Seq) -> String {
         format!("call:{call}")
     }
 }

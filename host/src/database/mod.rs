@@ -1,4 +1,4 @@
-//! A project's SQLite database, which servers, commands and the keeper all write at once.
+//! A project's SQLite database, or the host's, which servers, commands and the keeper all write at once.
 
 mod checkpoints;
 mod imports;

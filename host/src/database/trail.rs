@@ -71,6 +71,11 @@ pub struct Intent {
 }
 
 impl Intent {
+    /// For an effect of which there is no more to say than whether it worked.
+    pub fn conclude_with<T>(self, result: &Result<T>) -> Result<()> {
+        self.conclude(json!({ "error": result.as_ref().err().map(|fault| &fault.message) }), result.is_err())
+    }
+
     pub fn conclude(mut self, details: Value, failed: bool) -> Result<()> {
         self.close(details, failed)
     }

@@ -110,13 +110,18 @@ impl Catalog {
 
     /// The same for the tools authored in any project, which an installed plugin would shadow.
     pub fn check_authored_clashes(&self, plugin: &Plugin, except: Option<&ProjectName>) -> Result<()> {
-        for project in Project::names(&self.data).iter().filter(|project| Some(*project) != except) {
-            let authored = self.read(&Shelf::authored(&self.data, project))?;
-            if let Some(other) = authored.iter().find(|other| plugin.tool(other.name()).is_some()) {
-                let name = other.name();
-                return Err(Fault::conflict(format!(
-                    "The name `{name}` belongs to a tool authored in `{project}`. Rename one, or run `dsh plugin remove {name} -p {project}`."
-                )));
+        for data in self.data.everyone() {
+            let except = except.filter(|_| data.user() == self.data.user());
+            for project in Project::names(&data).iter().filter(|project| Some(*project) != except) {
+                let authored = self.read(&Shelf::authored(&data, project))?;
+                if let Some(other) = authored.iter().find(|other| plugin.tool(other.name()).is_some()) {
+                    let name = other.name();
+                    let user =
+                        if data.is_remote() { format!(" --user {}", data.user()) } else { String::new() };
+                    return Err(Fault::conflict(format!(
+                        "The name `{name}` belongs to a tool authored in `{project}`. Rename one, or run `dsh{user} plugin remove {name} -p {project}`."
+                    )));
+                }
             }
         }
         Ok(())

@@ -19,7 +19,7 @@ use crate::data::DataDir;
 use crate::database::{Author, Database, Entry};
 use crate::plugin::arguments::{self, PROJECT};
 use crate::plugin::{Capability, Language, Manifest, Plugin, Tool};
-use crate::project::{Blueprint, LOCAL_USER, Project, ProjectName};
+use crate::project::{Blueprint, Project, ProjectName};
 use crate::runtime::Runtime;
 use crate::settings::{BackendKind, Config};
 use crate::{Fault, FaultKind, Result, backend, lock, text};
@@ -43,7 +43,7 @@ pub struct Host {
     pub data: DataDir,
     pub catalog: Catalog,
     pinned: Option<ProjectName>,
-    runtime: OnceLock<Result<Runtime>>,
+    runtime: Arc<OnceLock<Result<Runtime>>>,
     /// By project id; the host's own has none.
     databases: Mutex<HashMap<Option<String>, Database>>,
     /// The same keys.
@@ -57,17 +57,32 @@ pub struct Caller {
     pub status: Arc<Mutex<Status>>,
     /// Whether this process will outlive the reply, so that a slow call can go on after it.
     pub stays: bool,
+    /// Dropped when the work ends, which can be after the reply.
+    pub held: Option<Arc<dyn Send + Sync>>,
 }
 
 impl Host {
     pub fn new(data: DataDir, pinned: Option<ProjectName>) -> Arc<Self> {
+        Self::with_runtime(data, pinned, Arc::default())
+    }
+
+    /// For another user, who shares nothing with this one but compiled code.
+    pub fn for_user(&self, name: &str) -> Result<Arc<Self>> {
+        Ok(Self::with_runtime(self.data.of_user(name)?, self.pinned.clone(), self.runtime.clone()))
+    }
+
+    fn with_runtime(
+        data: DataDir,
+        pinned: Option<ProjectName>,
+        runtime: Arc<OnceLock<Result<Runtime>>>,
+    ) -> Arc<Self> {
         let catalog = Catalog::new(data.clone(), pinned.clone());
-        let (runtime, databases, warned) = Default::default();
+        let (databases, warned) = Default::default();
         Arc::new(Self { data, catalog, pinned, runtime, databases, warned })
     }
 
     pub fn runtime(&self) -> Result<&Runtime> {
-        self.runtime.get_or_init(|| Runtime::new(&self.data)).as_ref().map_err(Clone::clone)
+        self.runtime.get_or_init(|| Runtime::new(&self.data.local())).as_ref().map_err(Clone::clone)
     }
 
     /// Never fails: whatever goes wrong is an answer that says so.
@@ -76,8 +91,11 @@ impl Host {
             Ok(resolved) => resolved,
             Err(fault) => return fault.into(),
         };
-        let (host, running, tool) = (self.clone(), call.clone(), name.to_owned());
-        let mut work = tokio::spawn(async move { host.run(&running, &plugin, &tool, arguments).await });
+        let (host, running, tool, held) = (self.clone(), call.clone(), name.to_owned(), caller.held);
+        let mut work = tokio::spawn(async move {
+            let _held = held;
+            host.run(&running, &plugin, &tool, arguments).await
+        });
         let overdue = tokio::time::sleep_until((call.reply_by + GRACE).into());
         let crashed = |error| Reply::from(Fault::failed(format!("dsh failed on this call: {error}.")));
         let reply = tokio::select! {
@@ -204,16 +222,10 @@ impl Host {
             let config = Config::load(&self.data)?;
             let blueprint = Blueprint::new(&config, backend::choose(&config)?);
             if needs_sandbox {
-                backend::probe(&blueprint).await?;
+                backend::probe(&config, &blueprint).await?;
             }
-            let author = Author { user: LOCAL_USER.to_owned(), ..Author::default() };
-            let entry = Entry { action: "projects.create", subject: name.as_str(), details: json!({}) };
-            let intent = self.database(None)?.intend(&author, entry)?;
-            let made = Project::create(&self.data, name, &blueprint);
-            intent.conclude(
-                json!({ "error": made.as_ref().err().map(|fault| &fault.message) }),
-                made.is_err(),
-            )?;
+            let made = self
+                .record("projects.create", name.as_str(), || Project::create(&self.data, name, &blueprint));
             if let Ok(project) = &made
                 && project.storage().is_some()
                 && config.backend()?.is_none()
@@ -232,6 +244,14 @@ impl Host {
         Project::open(&self.data, name)
     }
 
+    /// Does something of dsh's own accord, with its intent and outcome in the host's trail.
+    pub fn record<T>(&self, action: &str, subject: &str, deed: impl FnOnce() -> Result<T>) -> Result<T> {
+        let author = Author { user: self.data.user().to_owned(), ..Author::default() };
+        let intent = self.database(None)?.intend(&author, Entry { action, subject, details: json!({}) })?;
+        let done = deed();
+        intent.conclude_with(&done).and(done)
+    }
+
     pub fn begin(
         self: &Arc<Self>,
         config: Config,
@@ -245,7 +265,7 @@ impl Host {
             database: self.database(project.as_ref())?,
             project: project.map(Arc::new),
             author: Author {
-                user: LOCAL_USER.to_owned(),
+                user: self.data.user().to_owned(),
                 client: text::glimpse(&caller.client),
                 ..Author::default()
             },

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
+use dsh_sandbox::workspace::{Dirty, Edit, PIECE, Seen, Workspace};
 use dsh_virtual::{Node, Sandbox, Store};
-
-use super::workspace::{Dirty, Edit, PIECE, Seen, Workspace};
 
 pub struct Embedded {
     sandbox: Arc<Sandbox>,

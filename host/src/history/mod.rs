@@ -6,28 +6,26 @@
 
 mod contents;
 mod embedded;
-mod folder;
 mod prune;
 mod restore;
 mod scan;
 mod summary;
-mod watcher;
-mod workspace;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use dsh_sandbox::workspace::remote::Remote;
+use dsh_sandbox::workspace::{self, Dirty, Folder, Workspace};
 use dsh_virtual::Sandbox;
 
+use crate::Result;
 use crate::database::{Cause, Database, Filter, Happening, Page};
 use crate::project::Project;
 use crate::settings::{CheckpointPolicy, Config};
 use crate::stored::About;
-use crate::{Fault, Result};
 pub use contents::Contents;
 pub use restore::Restoration;
 pub use summary::{Changes, Group};
-use workspace::{Dirty, Workspace};
 
 /// Marks: whether all of the workspace has been seen, and whether a keeper was watching when it last left.
 const BASELINE_MARK: &str = "baseline";
@@ -42,18 +40,23 @@ pub struct History {
     dirty: Dirty,
     /// The size of the contents after the last pruning, and the saves since.
     since_pruning: (u64, usize),
+    saves_until_count: usize,
 }
 
 impl History {
     /// Takes a baseline if there is none. Also returns whether the last keeper died while it was watching.
-    pub fn open(project: Project, embedded: Option<Arc<Sandbox>>) -> Result<(Self, bool)> {
+    pub fn open(
+        project: Project,
+        embedded: Option<Arc<Sandbox>>,
+        remote: impl FnOnce(&str) -> Result<Remote>,
+    ) -> Result<(Self, bool)> {
         let workspace: Box<dyn Workspace> = match (project.workspace(), embedded) {
             (Some(_), _) => {
                 let path = project.binds()?.swap_remove(0).source;
-                Box::new(folder::HostFolder::watch(&path).about(&path)?)
+                Box::new(Folder::watch(&path).about(&path)?)
             }
             (None, Some(sandbox)) => Box::new(embedded::Embedded::new(sandbox, project.workspace_path())),
-            (None, None) => return Err(Fault::failed("The project has no workspace.")),
+            (None, None) => Box::new(remote(project.workspace_path())?),
         };
         let (database, contents) = (project.open_database()?, Contents::open(&project)?);
         let policy = Config::load(&project.data)?.checkpoints;
@@ -65,6 +68,7 @@ impl History {
             policy,
             dirty: Dirty::default(),
             since_pruning: (0, 0),
+            saves_until_count: prune::SAVES_UNTIL_FIRST_COUNT,
         };
         history.dirty.everything();
         let died = history.database.mark(WATCHED_MARK)? == Some(true);
@@ -81,8 +85,11 @@ impl History {
         self.database.set_mark(WATCHED_MARK, false)
     }
 
-    /// Whether [`Self::save`] has anywhere to look. It does not block.
+    /// Whether [`Self::save`] may have anywhere to look. It does not block.
     pub fn has_news(&mut self) -> bool {
+        if self.workspace.is_remote() {
+            return true;
+        }
         self.workspace.take_news(&mut self.dirty);
         !self.dirty.is_empty()
     }
@@ -90,6 +97,10 @@ impl History {
     /// Whether a save with nothing to save costs nothing.
     pub fn is_watched(&self) -> bool {
         self.workspace.is_watched()
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.workspace.is_remote()
     }
 
     /// Has the next save trust no watcher.
@@ -119,7 +130,7 @@ impl History {
 
     /// Copies a workspace that is a host folder, skipped folders and all.
     pub fn copy_to(&mut self, destination: &Path) -> Result<()> {
-        let copy = folder::HostFolder::open(destination).about(destination)?;
+        let copy = Folder::open(destination).about(destination)?;
         workspace::copy(&mut *self.workspace, &copy)
     }
 }

@@ -4,8 +4,8 @@ use super::History;
 use crate::Result;
 use crate::database::Checkpoint;
 
-/// Counting the checkpoints is left until this many saves have gone by.
-const SAVES_BETWEEN_COUNTS: usize = 50;
+/// A keeper first counts the checkpoints after this many saves.
+pub(super) const SAVES_UNTIL_FIRST_COUNT: usize = 50;
 
 /// Each may be an image, and the undoing of a restore needs two.
 const MAX_WHOLE: usize = 20;
@@ -17,7 +17,7 @@ impl History {
     pub fn is_crowded(&self) -> bool {
         let ((pruned_to, saves), most) = (self.since_pruning, self.policy.max_size.0);
         let is_full = |size: u64| size > most / 10 * 8 && size.abs_diff(pruned_to) > most / 50;
-        saves >= SAVES_BETWEEN_COUNTS.min(self.policy.max_count.get())
+        saves >= self.saves_until_count.min(self.policy.max_count.get())
             || (saves > 0 && self.contents.size().is_ok_and(is_full))
     }
 
@@ -65,6 +65,8 @@ impl History {
             // There may be room now for files that had none.
             self.doubt_everything();
         }
+        // A save adds at most two.
+        self.saves_until_count = count.saturating_sub(single.len()) / 2 + count / 100 + 1;
         // What the newest one holds can go once it is no longer the newest.
         self.since_pruning = (if present - files > most / 50 { 0 } else { self.contents.size()? }, 0);
         Ok(())

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use dsh_protocol::files::Kind;
+use dsh_sandbox::workspace::{Edit, PIECE};
 use serde::{Deserialize, Serialize};
 
-use super::workspace::{Edit, PIECE};
 use super::{Group, History, summary};
 use crate::database::{Checkpoint, Content, Known, Net, State};
 use crate::{Fault, Result, stored};
@@ -222,6 +222,6 @@ impl History {
 fn reason(error: std::io::Error) -> Fault {
     match error.kind() {
         std::io::ErrorKind::DirectoryNotEmpty => Fault::conflict("it holds files from other calls"),
-        _ => Fault::failed(error.to_string().split(" (os error").next().unwrap_or_default()),
+        _ => Fault::failed(dsh_protocol::reason(&error)),
     }
 }

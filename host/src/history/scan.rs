@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use dsh_protocol::files::Kind;
+use dsh_sandbox::workspace::{PIECE, Seen};
 
 use super::History;
-use super::workspace::{PIECE, Seen};
 use crate::database::{Change, Content, Database, Known, Omission, State};
 use crate::stored::About;
 use crate::{Fault, Result};

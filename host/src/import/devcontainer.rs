@@ -48,6 +48,18 @@ impl Devcontainer {
             true => USUAL_PLACES.iter().chain(&["devcontainer.json"]).map(|place| path.join(place)).collect(),
             false => vec![path.to_owned()],
         };
+        // The folder may be a workspace, where an agent could have made a link to any file of the host's.
+        let is_beyond = |place: &&PathBuf| {
+            place
+                .canonicalize()
+                .is_ok_and(|real| !path.canonicalize().is_ok_and(|folder| real.starts_with(folder)))
+        };
+        if let Some(link) = places.iter().find(is_beyond) {
+            return Err(Fault::denied(format!(
+                "{} leads out of its folder, so it was not read.",
+                link.display()
+            )));
+        }
         let file = places.iter().find_map(|place| typed::read_json::<File>(place).transpose()).ok_or_else(
             || Fault::not_found(format!("There is no devcontainer.json at {}.", path.display())),
         )??;

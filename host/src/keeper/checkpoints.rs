@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use dsh_protocol::process::Running;
 use dsh_protocol::sandbox::EndTasks;
 
+use super::disk::Disk;
 use super::link::Helper;
+use super::packs;
 use super::process::Process;
 use super::witness::Turn;
-use crate::backend::{Backend, docker};
+use crate::backend::{docker, kubernetes};
 use crate::data::make_private;
 use crate::database::{Author, Cause, Checkpoint};
 use crate::history::{self, Restoration};
 use crate::project::{Blueprint, Draft, Project};
+use crate::settings::BackendKind::Kubernetes;
 use crate::stored::About;
-use crate::{Fault, Result, blocking, text};
-
-/// A virtual sandbox's disk.
-const DATABASE: &str = "files.db";
+use crate::{Fault, Result, text};
 
 impl Process {
     pub(super) async fn checkpoint(&self, helper: &Helper, label: String) -> Result<Checkpoint> {
@@ -38,16 +38,7 @@ impl Process {
         let disks = history::disks_folder(&project);
         make_private(&disks)?;
         let staged = tempfile::tempdir_in(&disks).about(&disks)?;
-        let bytes = match helper.embedded.clone() {
-            Some(sandbox) => {
-                let (path, spared) = (staged.path().join(DATABASE), mounts(&project, true));
-                blocking(move || {
-                    sandbox.export(&path, &spared).and_then(|()| Ok(path.metadata()?.len())).about(&path)
-                })
-                .await?
-            }
-            None => docker::Sandbox::open(&project).await?.save_disk(staged.path(), &project).await?,
-        };
+        let bytes = Disk::of(&project, helper).await?.save(&project, staged.path()).await?;
         let name_disk = |number| {
             let folder = history::disk_folder(&project, number);
             let _ = fs::remove_dir_all(&folder);
@@ -100,14 +91,9 @@ impl Process {
         cause: Cause,
     ) -> Result<Restoration> {
         let project = self.project.reopen()?;
-        let disk = history::disk_folder(&project, checkpoint.number);
-        let container = match helper.embedded {
-            Some(_) => None,
-            None => Some(docker::Sandbox::open(&project).await?),
-        };
-        if let Some(container) = &container {
-            container.check_disk(&disk).await?;
-        }
+        let (disk, saved) =
+            (Disk::of(&project, helper).await?, history::disk_folder(&project, checkpoint.number));
+        disk.check(&saved).await?;
         let ended = helper
             .call(Running {})
             .await?
@@ -129,26 +115,21 @@ impl Process {
             ),
             ..fault
         };
-        if let Some(sandbox) = helper.embedded.clone() {
-            let (path, spared) = (disk.join(DATABASE), mounts(&project, true));
-            blocking(move || sandbox.import(&path, &spared).about(&path)).await.map_err(half_done)?;
-        }
-        if let Some(container) = container {
-            let life_cycle = self.link.life_cycle.lock().await;
-            container.stage_disk(&disk).map_err(half_done)?;
-            helper.hang_up();
-            container.start().await.map_err(half_done)?;
-            drop(life_cycle);
-            self.link.helper(true).await.map_err(half_done)?;
-        }
+        disk.load(&saved, &self.link, helper).await.map_err(half_done)?;
         turn.work(|history| history.prune()).await.1?;
         Ok(Restoration { whole: true, ended_tasks: ended, ..restoration })
     }
 
     pub(super) async fn fork(&self, helper: &Helper, name: &str) -> Result<()> {
         let project = self.project.reopen()?;
+        self.measure(helper).await.and_then(|()| project.check_storage(project.usage()))?;
         let draft = Project::draft(&project.data, &name.parse()?, &Blueprint::like(&project)?)?;
-        let files = draft.project.files_folder().unwrap_or_default();
+        if project.record.backend == Kubernetes
+            && kubernetes::Sandbox::open(&draft.project).await?.has_claim().await?
+        {
+            return Err(kept_files(name));
+        }
+        let files = draft.project.files_folder().unwrap_or_else(|| draft.folder.path().join(packs::STAGED));
         // Whoever holds the folder may fill it, and remove it on failure.
         make_private(&files)?;
         let claim = fs::File::open(&files).about(&files)?;
@@ -156,34 +137,33 @@ impl Process {
             return Err(Fault::conflict(format!("The project `{name}` exists already, or is being made.")));
         }
         if fs::read_dir(&files).is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(Fault::conflict(format!(
-                "The files of an earlier project `{name}` are still kept. Choose another name."
-            )));
+            return Err(kept_files(name));
         }
-        self.fill(helper, &project, &draft, files.clone())
-            .await
-            .inspect_err(|_| drop(fs::remove_dir_all(&files)))?;
-        draft.publish().map(drop)
+        let disk = Disk::of(&project, helper).await?;
+        let made = self.fill(helper, &disk, &draft, files.clone()).await.and_then(|()| draft.publish());
+        if made.is_err() {
+            let _ =
+                (fs::remove_dir_all(&files), disk.forget(&draft.folder.path().join(docker::STAGED)).await);
+        }
+        made?.note_usage(project.usage())
     }
 
-    async fn fill(&self, helper: &Helper, project: &Project, draft: &Draft, files: PathBuf) -> Result<()> {
-        let turn = self.witness.turn(helper).await;
-        let tools = project.tools_folder();
+    async fn fill(&self, helper: &Helper, disk: &Disk, draft: &Draft, files: PathBuf) -> Result<()> {
+        let (turn, tools) = (self.witness.turn(helper).await, self.project.tools_folder());
         if let Some(name) = tools.file_name().filter(|_| tools.exists()) {
             copy_folder(&tools, &draft.folder.path().join(name)).about(&tools)?;
         }
-        if let Some(sandbox) = helper.embedded.clone() {
-            let spared = mounts(project, false);
-            return blocking(move || sandbox.export(&files.join(DATABASE), &spared).about(&files)).await;
-        }
-        let (_turn, copied) = turn.work(move |history| history.copy_to(&files)).await;
-        let disk = draft.folder.path().join(docker::STAGED);
-        copied.and_then(|()| make_private(&disk))?;
-        docker::Sandbox::open(project).await?.save_disk(&disk, &draft.project).await.map(drop)
+        let on_host = matches!(disk, Disk::Container(_)).then(|| files.clone());
+        let (_turn, copied) = match on_host {
+            Some(workspace) => turn.work(move |history| history.copy_to(&workspace)).await,
+            None => (turn, Ok(())),
+        };
+        copied?;
+        disk.copy_to(draft, &files).await
     }
 
     /// Those whose checkpoints were pruned.
-    pub(super) async fn remove_dropped_disks(&self) -> Result<()> {
+    pub(super) async fn remove_dropped_disks(&self, helper: &Helper) -> Result<()> {
         for folder in fs::read_dir(history::disks_folder(&self.project)).into_iter().flatten().flatten() {
             let Ok(number) = folder.file_name().to_string_lossy().parse::<i64>() else { continue };
             if self
@@ -191,9 +171,7 @@ impl Process {
                 .checkpoint(&format!("c{number}"))
                 .is_err_and(|fault| fault.kind == crate::FaultKind::NotFound)
             {
-                if self.project.storage().is_none() {
-                    docker::Sandbox::open(&self.project).await?.forget_disk(&folder.path()).await?;
-                }
+                Disk::of(&self.project, helper).await?.forget(&folder.path()).await?;
                 fs::remove_dir_all(folder.path()).about(folder.path())?;
             }
         }
@@ -201,10 +179,8 @@ impl Process {
     }
 }
 
-/// The places in a virtual sandbox that are not part of its disk.
-fn mounts(project: &Project, with_workspace: bool) -> Vec<String> {
-    let mounts = project.settings.mounts.iter().map(|mount| mount.container.trim_end_matches('/').to_owned());
-    mounts.chain(with_workspace.then(|| project.workspace_path().to_owned())).collect()
+fn kept_files(name: &str) -> Fault {
+    Fault::conflict(format!("The files of an earlier project `{name}` are still kept. Choose another name."))
 }
 
 /// One of dsh's own, which has no symlinks.

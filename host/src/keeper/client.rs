@@ -92,6 +92,14 @@ impl Keeper {
         self.order(Order::ListPorts).await
     }
 
+    pub async fn tunnel(&self, port: u16) -> Result<Stream> {
+        self.send(Order::Tunnel { port }, &[], true).await.map(|((), stream)| stream)
+    }
+
+    pub async fn measure(&self) -> Result<()> {
+        self.order(Order::Measure).await
+    }
+
     pub async fn save_changes(&self) -> Result<()> {
         self.order(Order::Save).await
     }

@@ -1,18 +1,22 @@
 //! The keeper's connection to the helper: bringing it up, and what follows when it breaks.
 
+use std::fs::File;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use dsh_protocol::files::Follow;
 use dsh_protocol::mux::{self, Channel};
 use dsh_protocol::sandbox::{Greeting, Hello};
 use dsh_protocol::{Answer, Call, Request, message};
+use dsh_sandbox::workspace::remote::Remote;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::packs;
 use crate::backend::{self, Backend, State};
 use crate::project::Project;
-use crate::{Fault, Result, lock};
+use crate::{Fault, FaultKind, Result, lock};
 
 /// A caller waits this long for a sandbox to start, and this long if an image must be got first.
 const START_PATIENCE: Duration = Duration::from_secs(40);
@@ -40,6 +44,8 @@ pub struct Link {
     pub phase: watch::Sender<Phase>,
     /// What a slow fetch is doing.
     fetching: Mutex<Option<String>>,
+    /// Has the sandbox count towards its owner's memory.
+    admission: Mutex<Option<File>>,
     /// Held while the sandbox is being started, stopped or removed.
     pub life_cycle: tokio::sync::Mutex<()>,
     /// The keeper is on its way out, and starts nothing more.
@@ -109,6 +115,13 @@ impl Helper {
     pub async fn call<C: Call>(&self, call: C) -> Answer<C> {
         self.open(call).await.map(|(reply, _)| reply)
     }
+
+    /// A folder in the sandbox. This blocks, as does all use of it.
+    pub fn follow(&self, path: &str) -> Result<Remote> {
+        let runtime = tokio::runtime::Handle::current();
+        let ((), channel) = runtime.block_on(self.open(Follow { path: path.to_owned() }))?;
+        Ok(Remote::new(channel, runtime))
+    }
 }
 
 impl Link {
@@ -117,6 +130,7 @@ impl Link {
             project,
             phase: watch::Sender::new(Phase::Down(None)),
             fetching: Mutex::default(),
+            admission: Mutex::default(),
             life_cycle: tokio::sync::Mutex::default(),
             closing: CancellationToken::new(),
         })
@@ -167,6 +181,14 @@ impl Link {
         });
     }
 
+    /// The sandbox no longer counts towards its owner's memory.
+    pub fn release(&self) {
+        lock(&self.admission)
+            .take()
+            .into_iter()
+            .for_each(|admission| self.project.dismiss_sandbox(admission));
+    }
+
     /// Connects, and connects again for as long as the sandbox outlives its helpers.
     async fn maintain(self: Arc<Self>, mut wake: bool) {
         let failure = loop {
@@ -186,6 +208,7 @@ impl Link {
                 break None;
             }
         };
+        self.release();
         self.phase.send_replace(Phase::Down(failure));
     }
 
@@ -194,10 +217,16 @@ impl Link {
         if self.closing.is_cancelled() {
             return Ok(None);
         }
-        let backend = backend::open(&self.project.reopen()?).await?;
-        match backend.inspect().await?.state {
+        let project = self.project.reopen()?;
+        let backend = backend::open(&project).await?;
+        let state = backend.inspect().await?.state;
+        if state != State::Running && !wake {
+            return Ok(None);
+        }
+        self.release();
+        *lock(&self.admission) = project.admit_sandbox(state == State::Running)?;
+        match state {
             State::Running => {}
-            _ if !wake => return Ok(None),
             State::Missing => {
                 let progress = |line: &str| *lock(&self.fetching) = Some(line.to_owned());
                 let fetched = self.closing.run_until_cancelled(backend.fetch(&progress)).await;
@@ -208,19 +237,34 @@ impl Link {
             _ => backend.start().await?,
         }
 
-        match attach(&*backend).await {
-            Ok((greeting, connection)) if greeting.busy || !wake || !backend.has_old_helper()? => {
-                return Ok(Some(connection));
-            }
-            Err(fault) if !wake || fault.kind == crate::FaultKind::Unsupported => return Err(fault),
-            // The helper is old and idle, or beyond reach. Starting the sandbox again installs ours.
-            Ok((_, (_, driver))) => driver.abort(),
-            Err(fault) => tracing::warn!("restarting the sandbox: {fault}"),
+        if state != State::Running
+            && self.closing.run_until_cancelled(backend.ready()).await.transpose()?.is_none()
+        {
+            return Ok(None);
         }
-        backend.stop().await?;
-        backend.start().await?;
-        attach(&*backend).await.map(|(_, connection)| Some(connection))
+
+        let (helper, driver) = attach_or_restart(&*backend, wake).await?;
+        packs::load_staged(&helper, &project).await.inspect_err(|_| helper.hang_up())?;
+        Ok(Some((helper, driver)))
     }
+}
+
+async fn attach_or_restart(backend: &dyn Backend, may_restart: bool) -> Result<(Helper, Driver)> {
+    match attach(backend).await {
+        Ok((greeting, connection)) if greeting.busy || !may_restart || !backend.has_old_helper()? => {
+            return Ok(connection);
+        }
+        Err(fault) if !may_restart || matches!(fault.kind, FaultKind::Unsupported | FaultKind::Denied) => {
+            return Err(fault);
+        }
+        // The helper is old and idle, or beyond reach. Starting the sandbox again installs ours.
+        Ok((_, (_, driver))) => driver.abort(),
+        Err(fault) => tracing::warn!("restarting the sandbox: {fault}"),
+    }
+    backend.stop().await?;
+    backend.start().await?;
+    backend.ready().await?;
+    attach(backend).await.map(|(_, connection)| connection)
 }
 
 pub fn stopped() -> Fault {
@@ -249,7 +293,7 @@ async fn attach(backend: &dyn Backend) -> Result<(Greeting, (Helper, Driver))> {
             Err(fault) => fault,
         };
         driver.abort();
-        if fault.kind != crate::FaultKind::Interrupted {
+        if fault.kind != FaultKind::Interrupted {
             return Err(fault);
         }
         if attempts.next() >= Some(ATTACH_ATTEMPTS) {

@@ -5,15 +5,20 @@
 
 mod checkpoints;
 mod client;
+mod disk;
 mod egress;
+mod gateway;
 mod link;
 mod orders;
+mod packs;
 mod process;
 mod relay;
+mod tunnel;
 mod tunnels;
 mod upkeep;
 mod witness;
 
 pub use client::{Keeper, Stream};
+pub use gateway::Gateway;
 pub use orders::Port;
-pub use process::run;
+pub use process::{raise_descriptor_limit, run};

@@ -46,6 +46,12 @@ pub enum Order {
         port: u16,
     },
     ListPorts,
+    /// After the answer the stream is a connection to this exposed port.
+    Tunnel {
+        port: u16,
+    },
+    /// Count the bytes that the project stores.
+    Measure,
     /// Record whatever has changed in the workspace.
     Save,
     Checkpoint {

@@ -78,7 +78,7 @@ pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
 }
 
 /// Every tunnelled connection takes a descriptor, and macOS starts with 256.
-fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.unwrap_or(u64::MAX).min(10_000);
@@ -146,7 +146,10 @@ impl Process {
         }
 
         if self.project.storage().is_some()
-            && matches!(order, Order::ExposePort { .. } | Order::ClosePort { .. } | Order::ListPorts)
+            && matches!(
+                order,
+                Order::ExposePort { .. } | Order::ClosePort { .. } | Order::ListPorts | Order::Tunnel { .. }
+            )
         {
             let why = format!(
                 "This project's embedded shell has no network, so it has no ports. {}",
@@ -186,6 +189,11 @@ impl Process {
                 answer(&mut stream, tunnels.expose(&helper, port, host_port)).await
             }
             Order::ClosePort { port } => answer(&mut stream, tunnels.close(port)).await,
+            Order::Tunnel { port } => {
+                stream.write_u8(0).await?;
+                tunnels.join(&helper, port, stream).await
+            }
+            Order::Measure => answer(&mut stream, self.measure(&helper)).await,
             Order::ListPorts => answer(&mut stream, tunnels.list(&helper)).await,
             _ => answer(&mut stream, async { tunnels.list(&helper).await.map(drop) }).await,
         }
@@ -215,10 +223,12 @@ impl Process {
             let end_tasks = async {
                 helper.call(EndTasks { reason: "The project was stopped.".to_owned() }).await?;
                 self.settle_tasks(&helper).await?;
+                self.measure(&helper).await?;
                 self.witness.turn(&helper).await.history()?.close()
             };
             let _ = tokio::time::timeout(END_TASKS_PATIENCE, end_tasks).await;
         }
+        self.link.release();
         let backend = backend::open(&self.project).await?;
         match order {
             Order::Discard => backend.remove(Extent::Sandbox).await,

@@ -1,19 +1,22 @@
-//! Listeners on the host that lead to ports in the sandbox, over the helper's stream.
+//! Which of the sandbox's ports have tunnels, and where.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
+use dsh_protocol::message;
 use dsh_protocol::sandbox::{Connect, Listeners};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::{Mutex, Semaphore};
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::client::Stream;
+use super::gateway::Gateway;
 use super::link::{Helper, Link};
 use super::orders::Port;
+use super::tunnel::{BUFFER, Open, accept};
 use crate::database::{Database, Tunnel, Wish};
 use crate::project::Project;
 use crate::settings::{Config, FixedPort};
@@ -24,8 +27,6 @@ const MAX_LISTENERS: usize = 256;
 
 /// Across all tunnels. Further connections wait their turn.
 const MAX_CONNECTIONS: usize = 1024;
-
-const BUFFER: usize = 32 << 10;
 
 pub struct Tunnels {
     project: Project,
@@ -45,13 +46,6 @@ struct State {
     /// Whether the helper has reported to this keeper yet.
     informed: bool,
     settings_edited: [Option<SystemTime>; 2],
-}
-
-struct Open {
-    address: SocketAddr,
-    accepting: JoinHandle<()>,
-    /// Ends the connections that were accepted.
-    hang_up: CancellationToken,
 }
 
 /// The operator's settings as they are now.
@@ -90,8 +84,13 @@ impl Tunnels {
                 .filter(|port| policy.config.ports.automatic && state.wish(**port) != Wish::Closed),
         );
         let is_stale = |port: &u16, open: &mut Open| {
-            let moved = policy.fixed.get(port).is_some_and(|fixed| *fixed != open.address.port());
-            !wanted.contains(port) || moved || open.address.ip() != policy.config.ports.bind
+            let is_in_place = match policy.fixed.get(port) {
+                Some(fixed) => open.host_port() == Some(*fixed),
+                None => open.listener.is_none() == self.project.data.is_remote(),
+            };
+            !wanted.contains(port)
+                || !is_in_place
+                || open.address().is_some_and(|address| address.ip() != policy.config.ports.bind)
         };
         for (_, stale) in state.open.extract_if(.., is_stale).collect::<Vec<_>>() {
             stale.stop_accepting().await;
@@ -115,7 +114,7 @@ impl Tunnels {
             let unchanged = remembered_before.contains_key(&port)
                 && remembered_before.get(&port) == state.remembered.get(&port);
             if state.informed || !unchanged {
-                let Port { url, problem, .. } = state.describe(port);
+                let Port { url, problem, .. } = state.describe(&self.project, port);
                 let reach = url.map(|url| format!("on the user's machine it is {url}")).or(problem);
                 let reach = reach
                     .unwrap_or_else(|| "expose_port makes it reachable from the user's machine".to_owned());
@@ -148,18 +147,21 @@ impl Tunnels {
             .into_iter()
             .chain(state.open.keys().chain(state.problems.keys()).copied())
             .collect();
-        Ok(ports.into_iter().map(|port| state.describe(port)).collect())
+        Ok(ports.into_iter().map(|port| state.describe(&self.project, port)).collect())
     }
 
     pub async fn expose(&self, helper: &Helper, port: u16, host_port: Option<u16>) -> Result<Port> {
         self.update(helper.call(Listeners {}).await?).await?;
         let (policy, state) = (self.policy()?, &mut *self.state.lock().await);
         let (fixed, present) =
-            (policy.fixed.get(&port).copied(), state.open.get(&port).map(|open| open.address.port()));
+            (policy.fixed.get(&port).copied(), state.open.get(&port).and_then(Open::host_port));
         let allowed = &policy.config.ports.allowed;
         match host_port.filter(|wanted| Some(*wanted) != present && Some(*wanted) != fixed) {
             _ if port == 0 => return Err(Fault::invalid("Ports go from 1 to 65535.")),
             Some(_) if fixed.is_some() => return Err(fixed_by_operator(port)),
+            Some(_) if self.project.data.is_remote() => {
+                return Err(Fault::denied("On this server a port is reached at a URL. Leave out host_port."));
+            }
             Some(wanted) if !allowed.iter().any(|range| range.0.contains(&wanted)) => {
                 let allowed: Vec<String> = allowed.iter().map(ToString::to_string).collect();
                 return Err(Fault::denied(format!(
@@ -167,11 +169,12 @@ impl Tunnels {
                     if allowed.is_empty() { "none".to_owned() } else { allowed.join(", ") }
                 )));
             }
-            None if present.is_some() => {}
+            None if state.open.contains_key(&port) => {}
             wanted => self.open(state, &policy, port, wanted.or(fixed)).await?,
         }
-        let described = state.describe(port);
-        if let (None, Some(host_port)) = (fixed, described.host_port) {
+        let described = state.describe(&self.project, port);
+        if fixed.is_none() {
+            let host_port = described.host_port.unwrap_or_default();
             self.remember(state, port, Tunnel { host_port, wish: Wish::Exposed })?;
         }
         self.database.withdraw_notice(&notice_key(port))?;
@@ -183,15 +186,37 @@ impl Tunnels {
             return Err(fixed_by_operator(port));
         }
         let state = &mut *self.state.lock().await;
-        let open = state
-            .open
-            .remove(&port)
-            .ok_or_else(|| Fault::not_found(format!("Port {port} is not exposed.")))?;
-        let host_port = open.address.port();
+        let open = state.open.remove(&port).ok_or_else(|| not_exposed(port))?;
+        let host_port = open.host_port().unwrap_or_default();
         open.hang_up.cancel();
         open.stop_accepting().await;
         self.remember(state, port, Tunnel { host_port, wish: Wish::Closed })?;
         self.database.withdraw_notice(&notice_key(port))
+    }
+
+    /// Answers the HTTP server, and then carries its connection.
+    pub async fn join(&self, helper: &Helper, port: u16, mut client: Stream) -> io::Result<()> {
+        let connect = async {
+            let find = async || Some(self.state.lock().await.open.get(&port)?.hang_up.clone());
+            // A new keeper has not heard of the listeners yet.
+            if find().await.is_none() {
+                self.list(helper).await?;
+            }
+            let hang_up = find().await.ok_or_else(|| not_exposed(port))?;
+            Ok::<_, Fault>((hang_up, helper.open(Connect { port }).await?.1))
+        };
+        let (_turn, connected) = (self.connections.acquire().await, connect.await);
+        message::write(&mut client, &connected.as_ref().map(drop)).await?;
+        let Ok((hang_up, mut channel)) = connected else { return Ok(()) };
+        hang_up
+            .run_until_cancelled(tokio::io::copy_bidirectional_with_sizes(
+                &mut client,
+                &mut channel,
+                BUFFER,
+                BUFFER,
+            ))
+            .await;
+        Ok(())
     }
 
     pub async fn close_all(&self) {
@@ -236,6 +261,11 @@ impl Tunnels {
                 "{MAX_TUNNELS} ports are exposed, which is the limit. Close some."
             )));
         }
+        let hang_up = CancellationToken::new();
+        if self.project.data.is_remote() && host_port.is_none() {
+            state.open.insert(port, Open { listener: None, hang_up });
+            return self.remember(state, port, Tunnel { host_port: 0, wish: state.wish(port) });
+        }
         let bind = |host_port| TcpListener::bind((policy.config.ports.bind, host_port));
         let last_time = state.remembered.get(&port).map_or(0, |tunnel| tunnel.host_port);
         let bound = match (bind(host_port.unwrap_or(last_time)).await, host_port) {
@@ -245,7 +275,7 @@ impl Tunnels {
         let (address, listener) =
             bound.and_then(|listener| Ok((listener.local_addr()?, listener))).map_err(|error| {
                 let host_port = host_port.unwrap_or_default();
-                let ours = state.open.iter().find(|(_, open)| open.address.port() == host_port);
+                let ours = state.open.iter().find(|(_, open)| open.host_port() == Some(host_port));
                 let holder = ours
                     .map_or("another program".to_owned(), |(other, _)| format!("the tunnel to port {other}"));
                 match error.kind() {
@@ -259,7 +289,6 @@ impl Tunnels {
                 }
             })?;
 
-        let hang_up = CancellationToken::new();
         let accepting = tokio::spawn(accept(
             listener,
             port,
@@ -267,7 +296,9 @@ impl Tunnels {
             self.connections.clone(),
             hang_up.clone(),
         ));
-        if let Some(replaced) = state.open.insert(port, Open { address, accepting, hang_up }) {
+        if let Some(replaced) =
+            state.open.insert(port, Open { listener: Some((address, accepting)), hang_up })
+        {
             replaced.stop_accepting().await;
         }
         state.problems.remove(&port);
@@ -284,8 +315,8 @@ impl State {
         self.remembered.get(&port).map_or(Wish::Automatic, |tunnel| tunnel.wish)
     }
 
-    fn describe(&self, port: u16) -> Port {
-        let address = self.open.get(&port).map(|open| open.address);
+    fn describe(&self, project: &Project, port: u16) -> Port {
+        let address = self.open.get(&port).and_then(Open::address);
         let reachable = |ip: IpAddr| if ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { ip };
         Port {
             port,
@@ -296,19 +327,14 @@ impl State {
                 .map(|each| each.ip().to_string())
                 .collect(),
             host_port: address.map(|address| address.port()),
-            url: address.map(|address| {
-                format!("http://{}", SocketAddr::new(reachable(address.ip()), address.port()))
-            }),
+            url: match address {
+                Some(address) => {
+                    Some(format!("http://{}", SocketAddr::new(reachable(address.ip()), address.port())))
+                }
+                None => self.open.contains_key(&port).then(|| Gateway::url_of(project, port)),
+            },
             problem: self.problems.get(&port).cloned(),
         }
-    }
-}
-
-impl Open {
-    /// Frees the host port. Connections that are under way finish.
-    async fn stop_accepting(self) {
-        self.accepting.abort();
-        let _ = self.accepting.await;
     }
 }
 
@@ -316,37 +342,12 @@ fn notice_key(port: u16) -> String {
     format!("port:{port}")
 }
 
+fn not_exposed(port: u16) -> Fault {
+    Fault::not_found(format!("Port {port} is not exposed."))
+}
+
 fn fixed_by_operator(port: u16) -> Fault {
     Fault::denied(format!(
         "Port {port} is fixed in the project's settings, which only the operator can change."
     ))
-}
-
-async fn accept(
-    listener: TcpListener,
-    port: u16,
-    link: Arc<Link>,
-    connections: Arc<Semaphore>,
-    hang_up: CancellationToken,
-) {
-    loop {
-        let Ok((client, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        let (Ok(turn), Some(helper)) = (connections.clone().acquire_owned().await, link.current()) else {
-            continue;
-        };
-        tokio::spawn(hang_up.clone().run_until_cancelled_owned(async move {
-            carry(client, port, &helper).await;
-            drop(turn);
-        }));
-    }
-}
-
-async fn carry(mut client: TcpStream, port: u16, helper: &Helper) {
-    if let Ok(((), mut channel)) = helper.open(Connect { port }).await {
-        let _ = client.set_nodelay(true);
-        let _ = tokio::io::copy_bidirectional_with_sizes(&mut client, &mut channel, BUFFER, BUFFER).await;
-    }
 }

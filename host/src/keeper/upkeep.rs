@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use dsh_protocol::message;
 use dsh_protocol::process::{Status, Wait};
-use dsh_protocol::sandbox::{Event, Watch};
+use dsh_protocol::sandbox::{Event, Measure, Watch};
 use serde_json::json;
 
 use super::egress;
@@ -20,6 +20,9 @@ use crate::{Fault, FaultKind, Result, blocking, lock, now_ms};
 /// A task that the helper has not heard of this long after its intent will never start.
 const NEVER_STARTED_MS: i64 = 2 * 60 * 1000;
 
+/// After a count of stored bytes, the next waits this many times as long as it took.
+const MEASURING_PAUSE: u32 = 20;
+
 /// How many checks go by between prunings of the trail. It waits longer after a slow one.
 const CHECKS_PER_PRUNING: u32 = 5;
 
@@ -30,7 +33,9 @@ impl Process {
         while phase.changed().await.is_ok() {
             let Some(helper) = self.link.current() else { continue };
             let Ok(((), mut events)) = helper.open(Watch {}).await else { continue };
-            if Placement::of(&self.project).is_ok_and(|built| built.is_some_and(|built| built.walls.closed)) {
+            if Placement::of(&self.project)
+                .is_ok_and(|built| built.and_then(|built| built.walls).is_some_and(|walls| walls.closed))
+            {
                 tokio::spawn(egress::serve(self.project.clone(), self.database.clone(), helper.clone()));
             }
             let mut handled = self.settle_tasks(&helper).await;
@@ -56,20 +61,27 @@ impl Process {
     pub(super) async fn keep_house(self: Arc<Self>) -> Result<()> {
         // A connection of its own, so that the calls do not queue behind it.
         let database = self.project.open_database()?;
-        let mut next_pruning = Instant::now();
+        let (mut next_pruning, mut measured, mut next_measuring) = (Instant::now(), None, Instant::now());
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let (Some(helper), Ok(config)) = (self.link.current(), Config::load(&self.project.data)) else {
                 continue;
             };
             self.witness.look_around(&helper, config.checkpoints).await;
+            let stirred = Some(*lock(&self.stirred))
+                .filter(|_| self.database.open_tasks().is_ok_and(|open| open.is_empty()));
+            if Instant::now() >= next_measuring && (stirred.is_none() || stirred != measured) {
+                let started = Instant::now();
+                measured = self.measure(&helper).await.ok().and(stirred);
+                next_measuring = Instant::now() + started.elapsed() * MEASURING_PAUSE;
+            }
             let (database, trail) = (database.clone(), config.trail);
             let (started, prunes) = (Instant::now(), Instant::now() >= next_pruning);
             let upkeep = blocking(move || {
                 database.index_words()?;
                 if prunes { database.prune(trail.max_size, trail.max_age()).map(drop) } else { Ok(()) }
             });
-            if let Err(fault) = upkeep.await.and(self.remove_dropped_disks().await) {
+            if let Err(fault) = upkeep.await.and(self.remove_dropped_disks(&helper).await) {
                 tracing::warn!("{fault}");
             }
             if prunes {
@@ -102,6 +114,15 @@ impl Process {
         Ok(())
     }
 
+    /// Only a quota needs it.
+    pub(super) async fn measure(&self, helper: &Helper) -> Result<()> {
+        if self.project.data.is_remote() {
+            self.project.note_usage(helper.call(Measure {}).await?)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Puts off the idle stop.
     pub(super) fn stir(&self) {
         *lock(&self.stirred) = Instant::now();
@@ -126,10 +147,6 @@ impl Process {
         };
         let intent = self.database.intend(&author, entry)?;
         let Ok(_turn) = self.take_over().await else { return Ok(()) };
-        let stopped = self.shut_down(Order::Stop).await;
-        intent.conclude(
-            json!({ "error": stopped.as_ref().err().map(|fault| &fault.message) }),
-            stopped.is_err(),
-        )
+        intent.conclude_with(&self.shut_down(Order::Stop).await)
     }
 }

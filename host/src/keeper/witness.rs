@@ -231,6 +231,10 @@ impl Turn {
             })
             .await;
         turn.0.lost_track = saved.is_err();
+        // The way to a remote workspace may be what failed.
+        if saved.is_err() {
+            turn.0.history.take_if(|(history, _)| history.is_remote());
+        }
         turn.0.failure = saved.err();
         if let Some(fault) = &turn.0.failure {
             let notice =
@@ -294,7 +298,8 @@ impl Scribe {
         if let Some((history, _)) = self.history.take().filter(|_| is_open) {
             return Ok(history);
         }
-        let (history, died) = History::open(self.project.reopen()?, helper.embedded.clone())?;
+        let (history, died) =
+            History::open(self.project.reopen()?, helper.embedded.clone(), |path| helper.follow(path))?;
         self.project = history.project.clone();
         if is_first {
             self.lost_track = died;

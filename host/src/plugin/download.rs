@@ -92,7 +92,7 @@ async fn from_registry(name: &str) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn gather<B: AsRef<[u8]>, E: Error>(
+async fn gather<B: AsRef<[u8]>, E: Error + 'static>(
     source: &str,
     parts: impl Stream<Item = Result<B, E>>,
 ) -> Result<Vec<u8>> {
@@ -112,10 +112,6 @@ fn check_size(size: u64) -> Result<()> {
     }
 }
 
-fn failure(source: &str, error: &dyn Error) -> Fault {
-    let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-    Fault::unavailable(format!(
-        "Cannot get {source}: {}.",
-        cause.map_or_else(|| error.to_string(), ToString::to_string)
-    ))
+fn failure(source: &str, error: &(dyn Error + 'static)) -> Fault {
+    Fault::unavailable(format!("Cannot get {source}: {}.", dsh_protocol::root_cause(error)))
 }

@@ -1,4 +1,4 @@
-//! Plugins as data: what they declare, where they come from and where they are kept. Nothing here runs one.
+//! Plugins: what they declare, where they come from and where they are kept. Nothing here runs one.
 
 pub mod arguments;
 pub mod download;
@@ -16,7 +16,7 @@ use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Fault, Result, embedded, stored};
+use crate::{Fault, Result, bundled, stored};
 pub use manifest::{Capability, Example, Manifest, Tool};
 pub use shelf::{Shelf, Stamp};
 
@@ -86,7 +86,7 @@ struct Blobs {
 }
 
 static BUILT_IN: LazyLock<Vec<Arc<Plugin>>> = LazyLock::new(|| {
-    let load = |binary: &embedded::Binary| {
+    let load = |binary: &bundled::Binary| {
         let manifest = sections::find(binary.bytes, sections::MANIFEST)
             .ok()
             .flatten()
@@ -95,12 +95,12 @@ static BUILT_IN: LazyLock<Vec<Arc<Plugin>>> = LazyLock::new(|| {
         let plugin = Plugin::new(manifest, Code::Component { digest: binary.digest.to_owned() });
         Arc::new(Plugin { grants: plugin.manifest.capabilities.clone(), origin: Origin::BuiltIn, ..plugin })
     };
-    embedded::PLUGINS.iter().map(load).collect()
+    bundled::PLUGINS.iter().map(load).collect()
 });
 
 /// The components inside this binary, the most needed first.
-pub fn embedded_components() -> impl Iterator<Item = &'static embedded::Binary> {
-    embedded::PLUGINS.iter().chain([&embedded::SHELL_RUNNER, &embedded::JAVASCRIPT_RUNNER])
+pub fn bundled_components() -> impl Iterator<Item = &'static bundled::Binary> {
+    bundled::PLUGINS.iter().chain([&bundled::SHELL_RUNNER, &bundled::JAVASCRIPT_RUNNER])
 }
 
 impl Plugin {
@@ -171,8 +171,7 @@ impl Plugin {
     }
 
     pub fn blob(&self, digest: &str) -> Result<Cow<'_, [u8]>> {
-        let built_in =
-            embedded_components().find(|binary| binary.digest == digest).map(|binary| binary.bytes);
+        let built_in = bundled_components().find(|binary| binary.digest == digest).map(|binary| binary.bytes);
         if let Some(bytes) = built_in.or(self.blobs.held.get(digest).map(|bytes| &**bytes)) {
             return Ok(bytes.into());
         }
@@ -198,10 +197,10 @@ impl Plugin {
 
 impl Language {
     /// The built-in component that runs its source, for a language that needs no compiler.
-    pub fn runner(self) -> Option<&'static embedded::Binary> {
+    pub fn runner(self) -> Option<&'static bundled::Binary> {
         match self {
-            Self::Javascript => Some(&embedded::JAVASCRIPT_RUNNER),
-            Self::Shell => Some(&embedded::SHELL_RUNNER),
+            Self::Javascript => Some(&bundled::JAVASCRIPT_RUNNER),
+            Self::Shell => Some(&bundled::SHELL_RUNNER),
             Self::Rust | Self::Python => None,
         }
     }

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use super::{Language, Manifest};
 use crate::stored::About;
-use crate::{Fault, Result, embedded};
+use crate::{Fault, Result, bundled};
 
 pub fn write(folder: &Path, name: &str, language: Language) -> Result<()> {
     Manifest::check_name("plugin", name)?;
     if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Fault::conflict(format!("{} exists and is not empty.", folder.display())));
     }
-    let mut files = embedded::sources(&format!("plugins/templates/{language}/"), "");
+    let mut files = bundled::sources(&format!("plugins/templates/{language}/"), "");
     if language == Language::Rust {
-        files.extend(embedded::sources("plugins/sdk/", "dsh-sdk/"));
+        files.extend(bundled::sources("plugins/sdk/", "dsh-sdk/"));
     }
     for (file, bytes) in files {
         // The suffix keeps Cargo from taking the template for a crate.

@@ -9,7 +9,7 @@ use dsh_virtual::{Seed, Storage};
 use super::{Layout, Project};
 use crate::settings::{BackendKind, Config, Settings};
 use crate::stored::About;
-use crate::{Fault, Result, embedded, typed};
+use crate::{Fault, Result, bundled, typed};
 
 pub struct Blueprint {
     pub backend: BackendKind,
@@ -32,7 +32,7 @@ impl Blueprint {
             first_files: Vec::new(),
             settings: toml::Table::new(),
         };
-        blueprint.set("image", config.image.clone().filter(|_| backend == BackendKind::Docker));
+        blueprint.set("image", config.image.clone().filter(|_| backend != BackendKind::Virtual));
         blueprint
     }
 
@@ -71,7 +71,7 @@ impl Blueprint {
 
     /// Gives it the files of one of the examples in this binary.
     pub fn start_from(&mut self, example: &str) {
-        let files = embedded::sources(&format!("examples/{example}/"), "");
+        let files = bundled::sources(&format!("examples/{example}/"), "");
         match self.layout.as_mut().filter(|_| self.workspace.is_none()) {
             Some(layout) => layout.seeds.extend(files.into_iter().map(|(name, bytes)| Seed {
                 path: format!("{}/{name}", layout.workspace),
@@ -123,6 +123,13 @@ impl Blueprint {
     /// The text of its `project.toml`.
     pub(super) fn settings(&self) -> Result<String> {
         let mut settings = self.settings.clone();
+        if self.backend == BackendKind::Kubernetes
+            && (self.workspace.is_some() || !self.first_files.is_empty())
+        {
+            return Err(Fault::unsupported(
+                "On Kubernetes the workspace is a volume claim, so there is no --workspace or --example. Copy files in with `dsh cp`.",
+            ));
+        }
         if let Some(path) = &self.workspace {
             let path = std::path::absolute(path).about(path)?.into_os_string().into_string();
             let path = path.map_err(|_| Fault::invalid("The workspace's path is not valid UTF-8."))?;

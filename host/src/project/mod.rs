@@ -3,6 +3,7 @@
 mod blueprint;
 mod mounts;
 mod name;
+mod quota;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,16 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{DataDir, make_private};
 use crate::database::Database;
-use crate::settings::{BackendKind, Config, Secrets, Settings, expand_home};
+use crate::settings::{BackendKind, Config, Quotas, Secrets, Settings, expand_home};
 use crate::stored::{self, About, Stored};
 use crate::surroundings::Surroundings;
 use crate::{Fault, Result, now_ms, text};
 pub use blueprint::Blueprint;
 pub use mounts::{Bind, danger};
 pub use name::ProjectName;
-
-/// Whoever runs dsh on stdio or the command line.
-pub const LOCAL_USER: &str = "local";
 
 pub const TOOLS_FOLDER: &str = "tools";
 const SETTINGS_FILE: &str = "project.toml";
@@ -35,6 +33,8 @@ pub struct Project {
     pub record: Record,
     pub settings: Settings,
     pub secrets: Secrets,
+    /// Its owner's, if they are remote.
+    pub quotas: Option<Quotas>,
 }
 
 /// What is fixed when a project is made.
@@ -79,11 +79,12 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn publish(self) -> Result<Project> {
+    pub fn publish(&self) -> Result<Project> {
         let Self { project, folder } = self;
+        let _counted = project.admit()?;
         match fs::rename(folder.path(), project.folder()) {
             Err(_) if Project::exists(&project.data, &project.name) => Err(taken(&project.name)),
-            renamed => renamed.about(project.folder()).map(|()| project),
+            renamed => renamed.about(project.folder()).map(|()| project.clone()),
         }
     }
 }
@@ -118,13 +119,19 @@ impl Project {
     }
 
     fn with_settings(self, path: &Path) -> Result<Self> {
-        let settings = Settings::load(path, self.record.backend)?.under(Config::load(&self.data)?);
-        Ok(Self { secrets: Secrets::read(&settings.security), settings, ..self })
+        let config = Config::load(&self.data)?;
+        let mut settings = Settings::load(path, self.record.backend)?.under(&config);
+        let is_in_cluster = self.record.backend == BackendKind::Kubernetes;
+        if is_in_cluster && self.data.is_remote() && !config.kubernetes.enforces_network_policy {
+            settings.security.keep_from_neighbours();
+        }
+        let quotas = self.data.is_remote().then(|| config.quotas(self.data.user()));
+        Ok(Self { secrets: Secrets::read(&settings.security), settings, quotas, ..self })
     }
 
     fn unset(data: &DataDir, name: &ProjectName, record: Record) -> Self {
         let (settings, secrets) = Default::default();
-        Self { data: data.clone(), name: name.clone(), record, settings, secrets }
+        Self { data: data.clone(), name: name.clone(), record, settings, secrets, quotas: None }
     }
 
     /// With its settings as they are now.
@@ -155,7 +162,7 @@ impl Project {
         let settings = blueprint.settings()?;
         let record = Record {
             id: stored::new_id()?,
-            owner: LOCAL_USER.to_owned(),
+            owner: data.user().to_owned(),
             backend: blueprint.backend,
             created_ms: now_ms(),
             origin: blueprint.origin.clone(),
@@ -174,6 +181,7 @@ impl Project {
             ..fault
         };
         let project = Self::unset(data, name, record).with_settings(&path).map_err(renamed)?;
+        project.admit()?;
         project.binds()?;
         project.workspace().map(|folder| blueprint.furnish(&folder)).transpose()?;
         Ok(Draft { project, folder: staged })
@@ -205,8 +213,10 @@ impl Project {
 
     /// The host folder that is mounted as the workspace, if one is.
     pub fn workspace(&self) -> Option<PathBuf> {
-        let default =
-            || self.record.layout.is_none().then(|| self.data.workspaces().join(self.name.as_str()));
+        let default = || {
+            (self.record.backend == BackendKind::Docker)
+                .then(|| self.data.workspaces().join(self.name.as_str()))
+        };
         self.settings.workspace.as_deref().map(expand_home).or_else(default)
     }
 
@@ -223,7 +233,7 @@ impl Project {
 
     /// Why work in it would be lost with the container that dsh runs in, and how to prevent that.
     pub fn persistence_warnings(&self) -> Vec<String> {
-        let (here, data, of_data) = (Surroundings::here(), self.data.root(), self.data.persistence_warning());
+        let (here, data, of_data) = (Surroundings::here(), self.data.top(), self.data.persistence_warning());
         let apart = self.workspace().map(|folder| mounts::resolve(&folder));
         let apart = apart.filter(|folder| of_data.is_none() || !folder.starts_with(data));
         of_data.into_iter().chain(apart.and_then(|folder| here.warning("The workspace", &folder))).collect()

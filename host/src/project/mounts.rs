@@ -99,7 +99,7 @@ pub fn danger(data: &DataDir, source: &Path) -> Option<&'static str> {
         Some("the whole host")
     } else if surroundings::engine_sockets().iter().any(|socket| holds(socket)) {
         Some("the container engine's socket, and with it the whole host")
-    } else if overlaps(data.root()) && !source.starts_with(data.workspaces())
+    } else if overlaps(data.top()) && !source.starts_with(data.workspaces())
         || overlaps(data.cache())
         || overlaps(&data::spare_socket_folder())
     {

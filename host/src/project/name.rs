@@ -10,6 +10,11 @@ const MAX_LENGTH: usize = 64;
 pub struct ProjectName(String);
 
 impl ProjectName {
+    pub fn hostname(&self) -> String {
+        let label: String = self.as_str().replace('_', "-").chars().take(63).collect();
+        label.trim_end_matches('-').to_owned()
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -106,7 +106,7 @@ pub(super) async fn load<'a>(
 /// Starts compiling the built-in components that are not cached, and does not wait.
 pub fn warm(data: &DataDir) -> Result<()> {
     let engine = engine()?;
-    if plugin::embedded_components().any(|binary| !entry_path(data, &engine, binary.digest).exists()) {
+    if plugin::bundled_components().any(|binary| !entry_path(data, &engine, binary.digest).exists()) {
         data.command("compile").arg("--built-in").stderr(Stdio::null()).spawn().about(data.program())?;
     }
     Ok(())
@@ -124,7 +124,7 @@ pub fn compile_here(data: &DataDir, built_in: bool) -> Result<()> {
     if built_in {
         let turn = stored::lock_file(&data.cache().join("built-in.lock"))?;
         if turn.try_lock().is_ok() {
-            plugin::embedded_components().try_for_each(|binary| compile(data, &engine, binary.bytes))?;
+            plugin::bundled_components().try_for_each(|binary| compile(data, &engine, binary.bytes))?;
         }
         return Ok(());
     }

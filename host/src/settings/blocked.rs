@@ -1,24 +1,9 @@
-//! The operator's list of blocked commands. It reads a script as a person would, without running it,
-//! so it stops accidents and not intent.
-
-use std::iter::Peekable;
-use std::str::Chars;
+//! The operator's list of blocked commands, which stops accidents and not intent.
 
 use serde::Deserialize;
 
 use super::security::Security;
-
-/// After one of these, and its options, comes another command.
-const PREFIXES: &str = "! { if then elif else while until do time sudo doas env exec command builtin nohup nice setsid timeout xargs busybox";
-
-/// Their options that take a value.
-const WITH_VALUE: [&str; 7] = ["-u", "-g", "-n", "-s", "-k", "-I", "-P"];
-
-/// These take a script as an argument.
-const SHELLS: [&str; 5] = ["sh", "bash", "dash", "zsh", "eval"];
-
-/// Scripts within scripts are read this deep.
-const MAX_DEPTH: usize = 16;
+use crate::script::{self, program};
 
 /// A program, and words that must be among its arguments, in order.
 #[derive(Debug, Clone, Deserialize)]
@@ -29,8 +14,7 @@ impl Security {
     /// The first rule that the script breaks.
     pub fn blocks(&self, script: &str) -> Option<String> {
         let rules = self.blocked_commands.as_ref().filter(|rules| !rules.is_empty())?;
-        let mut commands = Vec::new();
-        scan(&mut script.chars().peekable(), None, 0, &mut commands);
+        let commands = script::commands(script);
         let rule = rules.iter().find(|rule| commands.iter().any(|command| rule.matches(command)))?;
         Some(rule.0.join(" "))
     }
@@ -50,94 +34,6 @@ impl TryFrom<String> for Rule {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
         if words.is_empty() { Err("a blocked command cannot be empty") } else { Ok(Self(words)) }
-    }
-}
-
-fn program(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-type Script<'a> = Peekable<Chars<'a>>;
-
-/// Collects the simple commands up to `end`.
-fn scan(script: &mut Script<'_>, end: Option<char>, depth: usize, commands: &mut Vec<Vec<String>>) {
-    let (mut words, mut word, mut documents) = (Vec::<String>::new(), None::<String>, Vec::new());
-    let mut quoted = false;
-    while let Some(character) = script.next().filter(|character| quoted || Some(*character) != end) {
-        match character {
-            '\\' => script
-                .next()
-                .filter(|next| *next != '\n')
-                .into_iter()
-                .for_each(|next| word.get_or_insert_default().push(next)),
-            '`' if depth < MAX_DEPTH => scan(script, Some('`'), depth + 1, commands),
-            '$' if depth < MAX_DEPTH && script.next_if_eq(&'(').is_some() => {
-                scan(script, Some(')'), depth + 1, commands);
-            }
-            '"' => (quoted, word) = (!quoted, Some(word.unwrap_or_default())),
-            _ if quoted => word.get_or_insert_default().push(character),
-            '\'' => word.get_or_insert_default().extend(script.by_ref().take_while(|each| *each != '\'')),
-            '#' if word.is_none() => while script.next_if(|each| *each != '\n').is_some() {},
-            '<' if script.next_if_eq(&'<').is_some() => documents.extend(delimiter(script)),
-            ' ' | '\t' | '\r' | '<' | '>' => words.extend(word.take()),
-            ';' | '&' | '|' | '(' | ')' | '\n' => {
-                words.extend(word.take());
-                add(&std::mem::take(&mut words), depth, commands);
-                if character == '\n' {
-                    documents.drain(..).for_each(|delimiter| skip_document(script, &delimiter));
-                }
-            }
-            _ => word.get_or_insert_default().push(character),
-        }
-    }
-    words.extend(word);
-    add(&words, depth, commands);
-}
-
-/// The word after `<<`. Nothing for a here-string or a shift.
-fn delimiter(script: &mut Script<'_>) -> Option<String> {
-    script.next_if_eq(&'<').is_none().then_some(())?;
-    while script.next_if(|each| "- ".contains(*each)).is_some() {}
-    let word = std::iter::from_fn(|| script.next_if(|each| !" \t\r\n;&|<>()".contains(*each)));
-    let word: String = word.filter(|each| !"'\"\\".contains(*each)).collect();
-    word.starts_with(|first: char| !first.is_ascii_digit()).then_some(word)
-}
-
-fn skip_document(script: &mut Script<'_>, delimiter: &str) {
-    while script.peek().is_some()
-        && script.by_ref().take_while(|each| *each != '\n').collect::<String>().trim() != delimiter
-    {}
-}
-
-/// Adds the command, and any that it runs in turn.
-fn add(mut words: &[String], depth: usize, commands: &mut Vec<Vec<String>>) {
-    let mut prefixes = 0;
-    while let [first, rest @ ..] = words {
-        words = match first.as_str() {
-            option if WITH_VALUE.contains(&option) => rest.get(1..).unwrap_or_default(),
-            word if word.contains('=')
-                || word.starts_with(|first: char| first == '-' || first.is_ascii_digit()) =>
-            {
-                rest
-            }
-            word => {
-                commands.push(words.to_vec());
-                if SHELLS.contains(&program(word)) && depth < MAX_DEPTH {
-                    let inner = rest.iter().skip_while(|word| word.starts_with('-')).cloned();
-                    scan(
-                        &mut inner.collect::<Vec<_>>().join(" ").chars().peekable(),
-                        None,
-                        depth + 1,
-                        commands,
-                    );
-                }
-                prefixes += 1;
-                if prefixes > MAX_DEPTH || !PREFIXES.split(' ').any(|prefix| prefix == program(word)) {
-                    return;
-                }
-                rest
-            }
-        };
     }
 }
 

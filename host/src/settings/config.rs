@@ -1,5 +1,6 @@
 //! `config.toml`: settings for all projects.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZeroU64;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::retention::{CheckpointPolicy, TrailPolicy};
 use super::security::Security;
+use super::team::{ClusterPolicy, HttpPolicy, QuotaTable, Quotas};
 use crate::data::DataDir;
 use crate::{Fault, Result};
 
@@ -43,6 +45,10 @@ pub struct Config {
     pub plugins: PluginLimits,
     pub trail: TrailPolicy,
     pub checkpoints: CheckpointPolicy,
+    pub http: HttpPolicy,
+    quotas: QuotaTable,
+    user_quotas: BTreeMap<String, QuotaTable>,
+    pub kubernetes: ClusterPolicy,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -50,6 +56,7 @@ pub struct Config {
 pub enum BackendKind {
     Docker,
     Virtual,
+    Kubernetes,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -94,6 +101,10 @@ impl Config {
             }
             None => Ok(self.backend),
         }
+    }
+
+    pub fn quotas(&self, user: &str) -> Quotas {
+        self.user_quotas.get(user).copied().unwrap_or_default().over(self.quotas)
     }
 
     /// How long a call may keep its client waiting. Many clients give up after a minute.
@@ -172,7 +183,8 @@ impl FromStr for BackendKind {
         match name {
             "docker" => Ok(Self::Docker),
             "virtual" => Ok(Self::Virtual),
-            _ => Err(format!("this dsh has no backend {name:?}; it has: docker, virtual")),
+            "kubernetes" => Ok(Self::Kubernetes),
+            _ => Err(format!("this dsh has no backend {name:?}; it has: docker, virtual, kubernetes")),
         }
     }
 }
@@ -190,6 +202,7 @@ impl From<BackendKind> for String {
         match kind {
             BackendKind::Docker => "docker".to_owned(),
             BackendKind::Virtual => "virtual".to_owned(),
+            BackendKind::Kubernetes => "kubernetes".to_owned(),
         }
     }
 }

@@ -7,6 +7,7 @@ mod project;
 mod retention;
 mod secrets;
 mod security;
+mod team;
 
 use std::path::{Path, PathBuf};
 
@@ -16,10 +17,11 @@ use serde::de::DeserializeOwned;
 use crate::{Fault, Result, stored, text, typed};
 pub use config::{BackendKind, Config, PluginLimits};
 pub use network::{HostRule, Network};
-pub use project::{FixedPort, Gpus, Resources, Settings};
+pub use project::{DEFAULT_IMAGE, FixedPort, Gpus, Resources, Settings};
 pub use retention::CheckpointPolicy;
 pub use secrets::Secrets;
 pub use security::{Profile, Walls};
+pub use team::{ClusterPolicy, HttpPolicy, OAuthPolicy, Quotas};
 
 /// The format of both files.
 const VERSION: u32 = 1;

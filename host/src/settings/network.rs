@@ -34,7 +34,7 @@ pub enum Network {
     Only(Vec<HostRule>),
 }
 
-/// `name`, `*.name` or an address, each with or without a port.
+/// `name`, `*.name`, `*` or an address, each with or without a port.
 #[derive(Debug, Clone, PartialEq)]
 pub struct HostRule {
     host: String,
@@ -73,6 +73,7 @@ impl Security {
     /// `host` is from [`Network::host`].
     pub fn lists(&self, host: &str, port: u16) -> bool {
         let matches = |rule: &HostRule| match rule.host.strip_prefix('*') {
+            Some("") => true,
             Some(suffix) => host.ends_with(suffix) && host.parse::<IpAddr>().is_err(),
             None => rule.host == host,
         };
@@ -80,11 +81,23 @@ impl Security {
         rules.iter().any(|rule| rule.port.is_none_or(|only| only == port) && matches(rule))
     }
 
+    /// Has an open network go through the proxy, which leads to every public host and to nothing else.
+    pub fn keep_from_neighbours(&mut self) {
+        if self.network().hosts().is_none() {
+            self.network = Some(Network::Only(vec![HostRule { host: "*".to_owned(), port: None }]));
+        }
+    }
+
     /// Whether a listed name may lead to this address.
     pub fn admits(&self, address: IpAddr, port: u16) -> bool {
         let address = address.to_canonical();
         !is_private(address)
-            || self.lists(&address.to_string(), port)
+            || self
+                .network()
+                .hosts()
+                .unwrap_or_default()
+                .iter()
+                .any(|rule| rule.host == address.to_string() && rule.port.is_none_or(|only| only == port))
             || self.private_addresses.iter().flatten().any(|AddressRange(range)| range.contains(&address))
     }
 }
@@ -132,6 +145,9 @@ impl FromStr for HostRule {
                 }
                 _ => (text, None),
             };
+            if host == "*" {
+                return Some(Self { host: host.to_owned(), port });
+            }
             let (wildcard, host) = host.strip_prefix("*.").map_or(("", host), |rest| ("*.", rest));
             Some(Self { host: format!("{wildcard}{}", Network::host(host)?), port })
         };
@@ -187,16 +203,17 @@ mod tests {
         ] {
             assert_eq!(Network::host(host).is_some_and(|host| security.lists(&host, port)), listed, "{host}");
         }
-        for wrong in ["https://pypi.org", "pypi.org/simple", "*", "a.*.org", "a:0", "", "bücher.example"] {
+        for wrong in ["https://pypi.org", "pypi.org/simple", "**", "a.*.org", "a:0", "", "bücher.example"] {
             assert!(wrong.parse::<HostRule>().is_err(), "{wrong}");
         }
     }
 
     #[test]
     fn private_addresses_need_the_operator_s_word() {
-        let security: Security =
-            toml::from_str("network = ['192.168.1.5:80']\nprivate_addresses = ['10.1.0.0/16', 'fd00::7']")
-                .unwrap();
+        let security: Security = toml::from_str(
+            "network = ['*', '192.168.1.5:80']\nprivate_addresses = ['10.1.0.0/16', 'fd00::7']",
+        )
+        .unwrap();
         let refused = "0.0.0.0 127.9.9.9 10.2.0.1 172.31.0.1 192.168.1.6 169.254.169.254 100.100.100.200 224.0.0.1 \
             255.255.255.255 :: ::1 fe80::1 fd00::8 ff02::1 ::ffff:127.0.0.1 ::127.0.0.1 64:ff9b::a9fe:a9fe 2002:7f00:1::";
         let admitted = "93.184.216.34 172.32.0.1 2606:4700::1 64:ff9b::5db8:d822 10.1.2.3 ::ffff:10.1.2.3 fd00::7 192.168.1.5";

@@ -15,8 +15,13 @@ use super::security::Security;
 use super::{BackendKind, Config, Network, Secrets};
 use crate::{Fault, Result, stored, typed};
 
+pub const DEFAULT_IMAGE: &str = "dsh-default:latest";
+
 const DOCKER_TEMPLATE: &str = include_str!("docker.toml");
 const VIRTUAL_TEMPLATE: &str = include_str!("virtual.toml");
+
+/// The lines of that template that a cluster has no use for.
+const HOST_KEYS: [&str; 3] = ["# workspace", "# mounts", "# resources.processes"];
 
 const IDLE_STOP_SECONDS: u64 = 60 * 60;
 
@@ -79,7 +84,7 @@ pub struct Resources {
     /// Never more than the engine has.
     pub cpus: f64,
     /// Threads count too.
-    pub processes: u32,
+    pub processes: Option<u32>,
 }
 
 /// People write `PORT = 8000` as readily as `PORT = "8000"`.
@@ -100,10 +105,10 @@ impl Settings {
     }
 
     /// Takes what the project leaves open from the settings for all projects.
-    pub fn under(self, config: Config) -> Self {
+    pub fn under(self, config: &Config) -> Self {
         Self {
             idle_stop: self.idle_stop.or(config.idle_stop),
-            security: self.security.or(config.security),
+            security: self.security.or(config.security.clone()),
             ..self
         }
     }
@@ -133,14 +138,21 @@ impl Settings {
             match key.and_then(|key| given.get_key_value(key)) {
                 Some((key, toml::Value::Table(table))) => table
                     .iter()
-                    .map(|(name, value)| format!("{key}.{} = {value}\n", toml_key(name)))
+                    .map(|(name, value)| format!("{key}.{} = {value}\n", toml_edit::Key::new(name)))
                     .collect(),
                 Some((key, value)) => format!("{key} = {value}\n"),
                 None => format!("{line}\n"),
             }
         };
         let template = if backend == BackendKind::Virtual { VIRTUAL_TEMPLATE } else { DOCKER_TEMPLATE };
-        template.lines().map(line).collect()
+        let is_offered = |line: &&str| {
+            backend != BackendKind::Kubernetes || !HOST_KEYS.iter().any(|key| line.starts_with(key))
+        };
+        template.lines().filter(is_offered).map(line).collect()
+    }
+
+    pub fn image(&self) -> &str {
+        self.image.as_deref().unwrap_or(DEFAULT_IMAGE)
     }
 
     /// The folder that `~` stands for.
@@ -184,8 +196,17 @@ impl Settings {
 
     /// A setting that this backend could only ignore.
     fn foreign(&self, backend: BackendKind) -> Option<String> {
+        if backend == BackendKind::Kubernetes && matches!(self.gpus, Some(Gpus::All | Gpus::Named(_))) {
+            return Some("on the kubernetes backend, `gpus` can only be a number".to_owned());
+        }
         let settings = match backend {
             BackendKind::Docker => vec![("limits", self.limits.is_some())],
+            BackendKind::Kubernetes => vec![
+                ("limits", self.limits.is_some()),
+                ("workspace", self.workspace.is_some() || self.workspace_readonly),
+                ("mounts", !self.mounts.is_empty()),
+                ("resources.processes", self.resources.processes.is_some()),
+            ],
             BackendKind::Virtual => vec![
                 ("image", self.image.is_some()),
                 ("ports", !self.ports.is_empty()),
@@ -239,7 +260,7 @@ impl Settings {
             format!("resources.memory is {memory}; it must be at least {MIN_MEMORY}, written like \"4GiB\"")
         } else if cpus.is_nan() || cpus < 0.01 {
             "resources.cpus must be at least 0.01".to_owned()
-        } else if processes < MIN_PROCESSES {
+        } else if processes.is_some_and(|most| most < MIN_PROCESSES) {
             format!("resources.processes must be at least {MIN_PROCESSES}")
         } else {
             return None;
@@ -247,14 +268,9 @@ impl Settings {
     }
 }
 
-fn toml_key(name: &str) -> String {
-    let is_bare = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-    if is_bare { name.to_owned() } else { serde_json::Value::from(name).to_string() }
-}
-
 impl Default for Resources {
     fn default() -> Self {
-        Self { memory: ByteSize::gib(4), cpus: 4.0, processes: 1024 }
+        Self { memory: ByteSize::gib(4), cpus: 4.0, processes: None }
     }
 }
 

@@ -26,12 +26,13 @@ struct Machine<'a> {
     variable: &'a dyn Fn(&str) -> Option<String>,
 }
 
-fn variable(name: &str) -> Option<String> {
+/// One that is empty counts as unset.
+pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 impl Surroundings {
-    /// It asks nothing of an engine, so it is quick enough for a handshake.
+    /// Quick enough for a handshake: it reads files, and in a container gives Docker's resolver 200 ms at most.
     pub fn here() -> &'static Self {
         static HERE: LazyLock<Surroundings> = LazyLock::new(|| {
             let read =

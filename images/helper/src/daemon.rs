@@ -141,6 +141,10 @@ impl Daemon {
             Request::List(call) => answer(channel, call, |call| files::as_user(call, files::list)).await,
             Request::Search(call) => answer(channel, call, |call| files::as_user(call, files::search)).await,
             Request::Commit(call) => answer(channel, call, |call| files.commit(call)).await,
+            Request::Measure(call) => {
+                answer(channel, call, |call| files::as_user(call, files::measure)).await
+            }
+            Request::Follow(call) => files::follow(call, channel).await,
             Request::Pack(call) => files::pack(call, channel).await,
             Request::Unpack(call) => files::unpack(call, channel).await,
 

@@ -6,6 +6,7 @@
 //! | `daemon UID:GID` | its child | Answers the sandbox protocol |
 //! | `supervise UID:GID …` | one per running task | Keeps the task's processes findable |
 //! | `prepare UID:GID` | root, once | Readies the volumes and the account for a container that has no root |
+//! | `furnish UID:GID ID sealed\|open` | a Pod's init container | Lays out the volume, and closes the network |
 //! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
 
 #[cfg(not(target_os = "linux"))]
@@ -16,6 +17,7 @@ mod daemon;
 mod descriptors;
 mod files;
 mod init;
+mod pod;
 mod ports;
 mod proxy;
 mod sessions;
@@ -39,6 +41,10 @@ fn main() -> ExitCode {
         ["daemon", user, fate] => user.parse().and_then(|user| daemon::run(user, Some(fate))),
         ["supervise", user, shell] => user.parse().and_then(|user| tasks::supervise(user, shell)),
         ["prepare", user] => user.parse().and_then(User::take_over),
+        ["furnish", user, id, "open"] => user.parse().and_then(|user| pod::furnish(user, id)),
+        ["furnish", user, id, "sealed"] => {
+            pod::seal().and(user.parse()).and_then(|user| pod::furnish(user, id))
+        }
         ["attach"] => attach::hand_over(),
         _ => Err(io::Error::other("this program is dsh's own and has no commands for people")),
     };

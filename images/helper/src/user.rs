@@ -33,6 +33,13 @@ impl User {
         find(&accounts, self.uid).and_then(|line| line.split(':').next()).unwrap_or(NAME).to_owned()
     }
 
+    /// Copies of `passwd` and `group` with this user in them, for a root that is read-only.
+    pub fn write_accounts(self, folder: &Path) -> io::Result<()> {
+        let old = |name| fs::read_to_string(Path::new("/etc").join(name)).unwrap_or_default();
+        fs::write(folder.join("group"), with_group(&old("group"), self.gid))?;
+        fs::write(folder.join("passwd"), with_account(&old("passwd"), self))
+    }
+
     /// For a container in which the helper too runs as this user.
     pub fn take_over(self) -> io::Result<()> {
         self.settle_in();

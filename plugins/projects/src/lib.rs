@@ -64,7 +64,7 @@ fn status(project: &Project, summary: &Summary) -> Reply {
     let mut lines = vec![headline(summary)];
     lines.extend(summary.sandbox_id.iter().map(|id| format!("container: {id}")));
     lines.push(format!("working directory: {}", summary.working_directory));
-    if !summary.mounts.is_empty() {
+    if summary.mounts.iter().any(|(path, read_only)| *read_only || *path != summary.working_directory) {
         lines.push(format!("mounts: {}", summary.mounts.iter().map(mount).collect::<Vec<_>>().join(", ")));
     }
     lines.extend(warnings(summary));

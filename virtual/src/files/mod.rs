@@ -69,6 +69,10 @@ impl Files {
         self.reading(work).map_err(|error| fault(path, &error))
     }
 
+    pub fn measure(&self) -> Result<u64, Fault> {
+        self.about("/", |tree| Ok(tree.usage()?.bytes))
+    }
+
     pub fn stat(&self, Stat { path }: Stat) -> Result<Info, Fault> {
         self.about(&path, |tree| {
             tree.find(&path, Last::Follow, Access::Look).map(|(path, node)| info(path, node))

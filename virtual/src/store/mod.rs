@@ -7,6 +7,7 @@ mod sqlite;
 use std::io;
 
 use dsh_protocol::files::Kind;
+use dsh_sandbox::now_ms;
 use serde::{Deserialize, Serialize};
 
 pub use folder::Folder;
@@ -119,8 +120,4 @@ impl std::fmt::Display for Storage {
 /// A path's folder and its name there.
 pub(crate) fn split(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
-}
-
-fn now_ms() -> u64 {
-    dsh_sandbox::epoch_ms(std::time::SystemTime::now())
 }

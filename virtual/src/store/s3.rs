@@ -316,10 +316,8 @@ fn node(object: &ObjectMeta) -> Node {
 
 /// The client's own message spells out every request that it tried.
 fn failure(error: Error) -> io::Error {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    let cause = dsh_protocol::reason(dsh_protocol::root_cause(&error));
     let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
-    let reason: String =
-        code.unwrap_or(&cause).split(" (os error").next().unwrap_or_default().chars().take(200).collect();
+    let reason: String = code.unwrap_or(&cause).chars().take(200).collect();
     io::Error::other(format!("S3 failed: {}", reason.trim_end()))
 }

@@ -39,7 +39,11 @@ pub fn main() -> io::Result<()> {
         let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&line)));
         std::process::exit(1);
     })?;
-    while poll(&mut [PollFd::new(&socket, PollFlags::HUP)], None) == Err(rustix::io::Errno::INTR) {}
+    // On macOS, data that arrives can use up the wait for a hang-up.
+    let again = cfg!(target_os = "macos").then_some(rustix::event::Timespec { tv_sec: 1, tv_nsec: 0 });
+    while let Ok(0) | Err(rustix::io::Errno::INTR) =
+        poll(&mut [PollFd::new(&socket, PollFlags::HUP)], again.as_ref())
+    {}
     Ok(())
 }
 

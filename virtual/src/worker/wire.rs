@@ -92,7 +92,7 @@ impl From<Refusal> for io::Error {
         match refusal {
             Refusal::System(code) => {
                 let error = Self::from_raw_os_error(code);
-                Self::new(error.kind(), error.to_string().split(" (os error").next().unwrap_or_default())
+                Self::new(error.kind(), dsh_protocol::reason(&error))
             }
             Refusal::Denied(why) => Self::new(io::ErrorKind::PermissionDenied, why),
             Refusal::Other(why) => Self::other(why),

@@ -19,7 +19,7 @@ use crate::data::DataDir;
 use crate::settings::Resources;
 use crate::{Fault, Result, stored, text};
 
-const RESOURCES: Resources = Resources { memory: ByteSize::gib(3), cpus: 4.0, processes: 512 };
+const RESOURCES: Resources = Resources { memory: ByteSize::gib(3), cpus: 4.0, processes: Some(512) };
 const SCRATCH_OPTIONS: &str = "rw,exec,size=2g,mode=1777";
 
 /// Stays warm until it has gone unused for half an hour; then the engine removes it.
@@ -108,7 +108,7 @@ impl Builder {
             image: Some(self.image.clone()),
             entrypoint: Some(["sh", "-c", IDLE_LOOP].map(str::to_owned).into()),
             stop_signal: Some("SIGKILL".to_owned()),
-            labels: Some(HashMap::from([(spec::DATA_LABEL.to_owned(), self.data.id().to_owned())])),
+            labels: Some(HashMap::from([(spec::DATA_LABEL.to_owned(), self.data.top_id().to_owned())])),
             host_config: Some(host_config),
             ..ContainerCreateBody::default()
         };

@@ -1,6 +1,5 @@
 //! The connection to a Docker engine.
 
-use std::error::Error as _;
 use std::io;
 use std::time::Duration;
 
@@ -102,10 +101,10 @@ fn client(endpoint: &Endpoint) -> Result<Result<Docker, Error>> {
 }
 
 fn diagnose(Endpoint { address, origin, .. }: &Endpoint, error: &Error) -> Fault {
-    let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+    let cause = dsh_protocol::root_cause(error);
     let engine = format!("the Docker engine at {address} (from {origin})");
     let socket = address.strip_prefix("unix://").and_then(|path| std::fs::metadata(path).err());
-    match socket.as_ref().or(cause.and_then(|cause| cause.downcast_ref())).map(io::Error::kind) {
+    match socket.as_ref().or(cause.downcast_ref()).map(io::Error::kind) {
         Some(io::ErrorKind::PermissionDenied) if Surroundings::here().container.is_some() => {
             Fault::denied(format!(
                 "Permission denied for {engine}. Start dsh's container with `--group-add` and the id of that socket's group."
@@ -120,10 +119,7 @@ fn diagnose(Endpoint { address, origin, .. }: &Endpoint, error: &Error) -> Fault
         Some(io::ErrorKind::ConnectionRefused) => {
             Fault::unavailable(format!("Nothing answers for {engine}. Start Docker."))
         }
-        _ => {
-            let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
-            Fault::unavailable(format!("Cannot talk to {engine}: {cause}. Start or restart Docker."))
-        }
+        _ => Fault::unavailable(format!("Cannot talk to {engine}: {cause}. Start or restart Docker.")),
     }
 }
 

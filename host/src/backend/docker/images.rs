@@ -11,10 +11,9 @@ use futures_util::StreamExt;
 use super::engine::{Answer, Engine, NOT_FOUND, reason};
 use crate::backend::Progress;
 use crate::data::DataDir;
+use crate::settings::DEFAULT_IMAGE;
 use crate::stored::{self, About};
-use crate::{Fault, Result, embedded};
-
-pub const DEFAULT_IMAGE: &str = "dsh-default:latest";
+use crate::{Fault, Result, bundled};
 
 const PUBLIC_BASE: &str = "debian:bookworm-slim";
 
@@ -66,14 +65,14 @@ impl Recipe {
                 ("plugins/python/", "python/"),
             ],
         };
-        folders.iter().flat_map(|(from, to)| embedded::sources(from, to)).collect()
+        folders.iter().flat_map(|(from, to)| bundled::sources(from, to)).collect()
     }
 
     fn context(self) -> Result<Vec<u8>> {
         let certificates =
             CERTIFICATE_BUNDLES.iter().find_map(|path| std::fs::read(path).ok()).unwrap_or_default();
         let mut files: Vec<(String, &[u8])> =
-            [self.files(), embedded::sources("Cargo.lock", "Cargo.lock")].concat();
+            [self.files(), bundled::sources("Cargo.lock", "Cargo.lock")].concat();
         files.push(("ca-certificates.crt".to_owned(), &certificates));
         let program = match self {
             Self::Server => {
@@ -124,7 +123,7 @@ impl Engine {
     pub async fn ensure_built(&self, data: &DataDir, recipe: Recipe, progress: Progress<'_>) -> Result<()> {
         let (tag, turn) = (
             recipe.tag(),
-            stored::lock_file(&data.root().join(format!("build-{recipe:?}.lock").to_lowercase()))?,
+            stored::lock_file(&data.top().join(format!("build-{recipe:?}.lock").to_lowercase()))?,
         );
         while !self.has_image(&tag).await? {
             if turn.try_lock().is_ok() {

@@ -25,21 +25,18 @@ use tokio_util::io::StreamReader;
 
 use super::{Backend, Extent, Inspection, Placement, Progress, State, Wire};
 use crate::project::{Bind, Project};
+use crate::settings::DEFAULT_IMAGE;
 use crate::settings::{Profile, Walls};
-use crate::{Fault, Result, embedded};
+use crate::{Fault, Result, bundled};
 pub use builder::Builder;
 pub use disk::STAGED;
 pub use engine::Engine;
 use engine::{Answer, NOT_FOUND};
-pub use images::{DEFAULT_IMAGE, Recipe, archive};
+pub use images::{Recipe, archive};
 use spec::Spec;
 
 /// PID 1 exits at once when asked to, so this matters only if it has been frozen.
 const STOP_TIMEOUT_SECONDS: i32 = 2;
-
-pub fn image_of(project: &Project) -> &str {
-    project.settings.image.as_deref().unwrap_or(DEFAULT_IMAGE)
-}
 
 pub struct Sandbox {
     engine: Engine,
@@ -87,6 +84,11 @@ impl Sandbox {
         let (api, mut binds) = (&self.engine.api, self.for_engine(self.project.binds()?).await?);
         let info = api.info().await.doing("describe itself")?;
         if !self.spec.walls.closed {
+            if self.engine.is_podman && self.project.data.is_remote() {
+                return Err(Fault::unsupported(
+                    "Podman cannot keep users' containers apart on an open network. Ask the operator to set security.network = [\"*\"].",
+                ));
+            }
             self.engine.ensure_network().await?;
         }
         for name in self.spec.volumes() {
@@ -138,17 +140,21 @@ impl Sandbox {
             }
             _ => {
                 self.upload_helper(&self.spec.name).await?;
-                (dsh_protocol::REVISION, embedded::HELPER.digest.to_owned())
+                (dsh_protocol::REVISION, bundled::HELPER.digest.to_owned())
             }
         };
-        let placement =
-            Placement { engine: self.engine.address.clone(), helper_revision, helper_digest, walls };
+        let placement = Placement {
+            engine: self.engine.address.clone(),
+            helper_revision,
+            helper_digest,
+            walls: Some(walls),
+        };
         if old.as_ref() == Some(&placement) { Ok(()) } else { placement.note(&self.project) }
     }
 
     async fn upload_helper(&self, container: &str) -> Result<()> {
         let name = Path::new(HELPER_PATH).strip_prefix(STATE_DIR).unwrap_or(Path::new(HELPER_PATH));
-        let body = bollard::body_full(archive([(name, embedded::HELPER.bytes)])?.into());
+        let body = bollard::body_full(archive([(name, bundled::HELPER.bytes)])?.into());
         let options = UploadToContainerOptionsBuilder::new().path(STATE_DIR).build();
         self.engine.api.upload_to_container(container, Some(options), body).await.doing("copy in the helper")
     }
@@ -209,7 +215,7 @@ impl Backend for Sandbox {
 
     async fn fetch(&self, progress: Progress<'_>) -> Result<()> {
         self.check().await?;
-        let image = image_of(&self.project);
+        let image = self.project.settings.image();
         let progress: Progress<'_> =
             &|line| progress(&format!("Getting the image {image}: {}", crate::text::glimpse(line)));
         match image {
@@ -235,7 +241,11 @@ impl Backend for Sandbox {
                 }
                 walls
             }
-            None => self.create(image_of(&self.project)).await.map(|()| self.spec.walls.clone())?,
+            None => {
+                self.create(self.project.settings.image()).await?;
+                Placement::tell_of_renewal(&self.project)?;
+                self.spec.walls.clone()
+            }
         };
         self.install_helper(walls).await?;
         api.start_container(name, None).await.doing("start the container")

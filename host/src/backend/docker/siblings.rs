@@ -65,7 +65,7 @@ impl Paths {
             return Err(Fault::unavailable(format!(
                 "{} is inside dsh's own container, where a project's container cannot reach it. Nothing ran. The user can fix that: {}.",
                 path.display(),
-                container.how_to_mount(if path.starts_with(data.root()) { data.root() } else { path })
+                container.how_to_mount(if path.starts_with(data.top()) { data.top() } else { path })
             )));
         };
         Ok(Bind {

@@ -10,11 +10,13 @@ use dsh_protocol::{HELPER_PATH, HOME_DIR, STATE_DIR};
 use serde_json::json;
 
 use super::network::NETWORK;
+use crate::backend::{CAPABILITIES, SCRATCH_FOLDERS};
 use crate::project::{Bind, Project};
 use crate::settings::{Gpus, Profile, Resources, Walls};
 use crate::{Fault, Result, stored};
 
 pub const DATA_LABEL: &str = "dsh.data";
+const USER_LABEL: &str = "dsh.user";
 const PROJECT_LABEL: &str = "dsh.project";
 
 /// A digest of the settings that a container cannot change after it is made.
@@ -22,21 +24,7 @@ const SETTINGS_LABEL: &str = "dsh.settings";
 
 const WALLS_LABEL: &str = "dsh.walls";
 
-/// What the helper, `sudo` and package managers need of Docker's default set.
-const CAPABILITIES: [&str; 9] = [
-    "AUDIT_WRITE",
-    "CHOWN",
-    "DAC_OVERRIDE",
-    "FOWNER",
-    "FSETID",
-    "KILL",
-    "NET_BIND_SERVICE",
-    "SETGID",
-    "SETUID",
-];
-
-/// Under a read-only root these are in memory, and count towards its limit.
-const SCRATCH_FOLDERS: [&str; 2] = ["/tmp", "/var/tmp"];
+const DEFAULT_PROCESSES: u32 = 1024;
 
 const IPV6_SYSCTL: &str = "net.ipv6.conf.lo.disable_ipv6";
 
@@ -52,13 +40,17 @@ pub struct Spec {
 
 impl Spec {
     pub fn of(project: &Project) -> Self {
-        let (image, resources) = (super::image_of(project), project.settings.resources);
+        let (image, resources) = (project.settings.image(), project.settings.resources);
         let (gpus, walls) = (project.settings.gpus.clone(), project.settings.security.walls());
-        let labels = [(DATA_LABEL, project.data.id()), (PROJECT_LABEL, project.name.as_str())];
+        let labels = [
+            (DATA_LABEL, project.data.top_id()),
+            (USER_LABEL, project.data.user()),
+            (PROJECT_LABEL, project.name.as_str()),
+        ];
         Self {
             name: format!("dsh-{}-{}", project.name, project.data.id()),
             labels: labels.map(|(label, value)| (label.to_owned(), value.to_owned())).into(),
-            hostname: project.name.as_str().replace('_', "-").chars().take(63).collect(),
+            hostname: project.name.hostname(),
             digest: stored::digest(
                 json!([image, project.wanted_binds(), resources, gpus, walls]).to_string().as_bytes(),
             ),
@@ -201,7 +193,7 @@ pub fn limited(resources: Resources, engine: &SystemInfo) -> HostConfig {
         memory,
         memory_swap: memory,
         nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
-        pids_limit: Some(resources.processes.into()),
+        pids_limit: Some(resources.processes.unwrap_or(DEFAULT_PROCESSES).into()),
         init: Some(false),
         log_config: Some(HostConfigLogConfig {
             typ: Some("json-file".to_owned()),

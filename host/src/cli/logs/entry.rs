@@ -7,7 +7,8 @@ use crate::database::Happening;
 
 const TITLE_CHARS: usize = 300;
 
-const EVENTS: [&str; 15] = [
+/// More than `read_traces` shows by default: people care for connections and prunings, which would cost an agent tokens.
+const EVENTS: [&str; 16] = [
     "files.copy",
     "ports.expose",
     "ports.close",
@@ -16,6 +17,7 @@ const EVENTS: [&str; 15] = [
     "projects.rebuild",
     "plugins.create",
     "plugins.remove",
+    "plugins.rollback",
     "checkpoints.create",
     "checkpoints.restore",
     "checkpoints.fork",

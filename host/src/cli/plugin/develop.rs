@@ -84,16 +84,18 @@ impl Test {
             return run_examples(operator, operator.0.project(name).await?, &plugin).await;
         }
 
-        let (name, config) =
+        let (name, config): (ProjectName, _) =
             (format!("plugin-test-{}", stored::new_id()?).parse()?, Config::load(operator.data())?);
         let blueprint = Blueprint::new(&config, crate::backend::choose(&config)?);
-        let scratch = Project::create(operator.data(), &name, &blueprint)?;
+        let scratch = operator.0.record("projects.create", name.as_str(), || {
+            Project::create(operator.data(), &name, &blueprint)
+        })?;
         let result = tokio::select! {
             result = run_examples(operator, scratch.clone(), &plugin) => result,
             _ = tokio::signal::ctrl_c() => Err(Fault::failed("Interrupted.")),
         };
         // With no engine there was no container, and a plugin that needs none is tested all the same.
-        let removed = match crate::backend::probe(&blueprint).await {
+        let removed = match crate::backend::probe(&config, &blueprint).await {
             Ok(()) => operator.scope(None)?.remove_project(&scratch).await,
             Err(_) => scratch.delete(),
         };

@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::{fs, io};
 
-use dsh_protocol::files::{Commit, Pack, Packing, Unpack};
+use dsh_protocol::files::{Commit, Follow, Pack, Packing, Unpack};
 use dsh_protocol::mux::Channel;
-use dsh_protocol::{Answer, Call, Fault, archive, message};
+use dsh_protocol::sandbox::Measure;
+use dsh_protocol::{Answer, Call, Fault, HOME_DIR, WORKSPACE_DIR, archive, message};
+use dsh_sandbox::workspace::{Folder, remote};
 use tokio_util::io::SyncIoBridge;
 
 use crate::user::User;
@@ -90,4 +92,18 @@ pub async fn unpack(call: Unpack, channel: Channel) -> io::Result<()> {
     message::write(&mut to, &unpacked).await?;
     // Closing on a sender that is still at work could break the way before this answer has got there.
     tokio::io::copy(&mut from, &mut tokio::io::sink()).await.map(drop)
+}
+
+pub fn measure(_: Measure) -> Answer<Measure> {
+    Ok([WORKSPACE_DIR, HOME_DIR, "/tmp"]
+        .iter()
+        .filter_map(|path| archive::measure(Path::new(path)).ok())
+        .sum())
+}
+
+pub async fn follow(Follow { path }: Follow, mut channel: Channel) -> io::Result<()> {
+    let folder = Folder::watch(Path::new(&path)).map_err(|error| Fault::io(path, &error));
+    message::write(&mut channel, &folder.as_ref().map(drop)).await?;
+    let Ok(folder) = folder else { return Ok(()) };
+    remote::serve(folder, channel).await
 }

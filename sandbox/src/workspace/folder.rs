@@ -1,4 +1,4 @@
-//! A workspace that is a host folder. The agent can put anything there, so `cap-std` keeps every path inside.
+//! A workspace that is an ordinary folder. The agent can put anything there, so `cap-std` keeps every path inside.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -11,18 +11,18 @@ use dsh_protocol::files::Kind;
 use rustix::fs::OFlags;
 
 use super::watcher::Watcher;
-use super::workspace::{Dirty, Edit, PIECE, Seen, Workspace};
+use super::{Dirty, Edit, PIECE, Seen, Workspace};
 
 /// A file system's clock moves in steps, so a file this fresh could change again and keep its times.
 const CLOCK_STEP_MS: i64 = 30;
 
-pub struct HostFolder {
+pub struct Folder {
     root: Dir,
     /// Without one, every save looks everywhere.
     watcher: Option<Watcher>,
 }
 
-impl HostFolder {
+impl Folder {
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { root: Dir::open_ambient_dir(path, cap_std::ambient_authority())?, watcher: None })
     }
@@ -37,7 +37,7 @@ impl HostFolder {
     }
 }
 
-impl Workspace for HostFolder {
+impl Workspace for Folder {
     fn take_news(&mut self, dirty: &mut Dirty) {
         match &mut self.watcher {
             Some(watcher) => watcher.take_news(dirty),
@@ -108,12 +108,14 @@ fn seen(metadata: io::Result<Metadata>) -> io::Result<Option<Seen>> {
         _ => Kind::Other,
     };
     let (size, seconds, nanoseconds) = (metadata.len(), metadata.ctime(), metadata.ctime_nsec());
-    let is_settled = crate::now_ms() as i64 - (seconds * 1000 + nanoseconds / 1_000_000) > CLOCK_STEP_MS;
+    let is_settled = crate::epoch_ms(std::time::SystemTime::now()) as i64
+        - (seconds * 1000 + nanoseconds / 1_000_000)
+        > CLOCK_STEP_MS;
     Ok(Some(Seen {
         kind,
         mode: metadata.mode() & 0o7777,
         size,
-        modified: metadata.modified()?.into_std(),
+        modified: metadata.modified()?.into_std().max(std::time::UNIX_EPOCH),
         stamp: if is_settled {
             format!("{:x}-{size:x}-{seconds:x}.{nanoseconds:x}", metadata.ino())
         } else {
@@ -124,5 +126,5 @@ fn seen(metadata: io::Result<Metadata>) -> io::Result<Option<Seen>> {
 }
 
 fn unwatched(error: &io::Error) {
-    tracing::warn!("cannot watch the workspace, so each call scans it: {error}");
+    eprintln!("cannot watch the workspace, so each call scans it: {error}");
 }

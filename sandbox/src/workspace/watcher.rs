@@ -19,7 +19,7 @@ mod linux {
     use cap_std::fs::Dir;
     use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-    use crate::history::workspace::Dirty;
+    use crate::workspace::Dirty;
 
     /// More than the queue holds by default. A writer that keeps ahead of this cannot hold the reader for ever.
     const MAX_EVENTS: usize = 100_000;
@@ -91,7 +91,7 @@ mod other {
             match *self {}
         }
 
-        pub fn take_news(&mut self, _: &mut crate::history::workspace::Dirty) {
+        pub fn take_news(&mut self, _: &mut crate::workspace::Dirty) {
             match *self {}
         }
     }

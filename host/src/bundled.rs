@@ -6,7 +6,7 @@ pub struct Binary {
     pub digest: &'static str,
 }
 
-include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
 
 /// The source files at or below a path of the repository, with that path replaced by `new_prefix`.
 pub fn sources(path: &str, new_prefix: &str) -> Vec<(String, &'static [u8])> {

@@ -1,14 +1,19 @@
 //! What history needs of a workspace, wherever it is kept. Paths are relative to it.
 
+mod folder;
+pub mod remote;
+mod watcher;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use dsh_protocol::Fault;
 use dsh_protocol::files::Kind;
+use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::stored::About;
+pub use folder::Folder;
 
 /// Content is read, saved and written in pieces of this size, so a log that grows shares most of them.
 pub const PIECE: u64 = 1 << 20;
@@ -16,7 +21,7 @@ pub const PIECE: u64 = 1 << 20;
 /// With more places than this to look, looking everywhere is as quick.
 const MAX_DIRTY: usize = 50_000;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Seen {
     pub kind: Kind,
     pub mode: u32,
@@ -28,13 +33,13 @@ pub struct Seen {
     pub linked: bool,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Edit<'a> {
     /// Makes the file if need be.
-    Write(&'a [u8]),
-    Append(&'a [u8]),
+    Write(#[serde(with = "serde_bytes")] &'a [u8]),
+    Append(#[serde(with = "serde_bytes")] &'a [u8]),
     MakeFolder,
-    Link(&'a [u8]),
+    Link(#[serde(with = "serde_bytes")] &'a [u8]),
     /// A folder must be empty.
     Remove,
     SetMode(u32),
@@ -43,12 +48,17 @@ pub enum Edit<'a> {
 
 /// No method follows a symlink at the end of its path.
 pub trait Workspace: Send {
-    /// Adds the places that may have changed, with all that has happened up to now. It does not block.
+    /// Adds the places that may have changed, with all that has happened up to now.
     fn take_news(&mut self, dirty: &mut Dirty);
 
     /// Whether it has news only when something has happened.
     fn is_watched(&self) -> bool {
         true
+    }
+
+    /// Whether [`Self::take_news`] blocks.
+    fn is_remote(&self) -> bool {
+        false
     }
 
     fn look(&self, path: &Path) -> io::Result<Option<Seen>>;
@@ -81,10 +91,10 @@ impl Dirty {
 }
 
 /// Keeps modes and times, so that nothing is built again. Pipes, sockets and devices are left out.
-pub fn copy(from: &mut dyn Workspace, to: &dyn Workspace) -> Result<()> {
+pub fn copy(from: &mut dyn Workspace, to: &dyn Workspace) -> Result<(), Fault> {
     let (mut waiting, mut folders) = (vec![PathBuf::new()], Vec::new());
     while let Some(folder) = waiting.pop() {
-        for (path, seen) in from.list(&folder).about(&folder)? {
+        for (path, seen) in from.list(&folder).map_err(about(&folder))? {
             let copy_file = || {
                 to.edit(&path, Edit::Write(&from.read(&path, &seen, 0)?))?;
                 for offset in (PIECE..seen.size).step_by(PIECE as usize) {
@@ -108,8 +118,30 @@ pub fn copy(from: &mut dyn Workspace, to: &dyn Workspace) -> Result<()> {
             // A running task may delete a file meanwhile.
             copied
                 .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
-                .about(&path)?;
+                .map_err(about(&path))?;
         }
     }
-    folders.into_iter().rev().try_for_each(|(path, mode)| to.edit(&path, Edit::SetMode(mode)).about(path))
+    folders
+        .into_iter()
+        .rev()
+        .try_for_each(|(path, mode)| to.edit(&path, Edit::SetMode(mode)).map_err(about(&path)))
+}
+
+/// Removes all that is in it.
+pub fn clear(workspace: &mut dyn Workspace) -> Result<(), Fault> {
+    let (mut waiting, mut doomed) = (vec![PathBuf::new()], Vec::new());
+    while let Some(folder) = waiting.pop() {
+        for (path, seen) in workspace.list(&folder).map_err(about(&folder))? {
+            if seen.kind == Kind::Folder {
+                workspace.edit(&path, Edit::SetMode(0o700)).map_err(about(&path))?;
+                waiting.push(path.clone());
+            }
+            doomed.push(path);
+        }
+    }
+    doomed.iter().rev().try_for_each(|path| workspace.edit(path, Edit::Remove).map_err(about(path)))
+}
+
+fn about(path: &Path) -> impl FnOnce(io::Error) -> Fault {
+    move |error| Fault::io(path.display(), &error)
 }

@@ -1,0 +1,84 @@
+//! The connection to a cluster, and its failures in our words.
+
+use std::time::Duration;
+
+use dsh_protocol::{reason, root_cause};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, Resource};
+
+use crate::settings::{ClusterPolicy, Config};
+use crate::{Fault, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Cluster {
+    client: Client,
+    /// The API server and the namespace.
+    pub address: String,
+    namespace: String,
+    pub(super) policy: ClusterPolicy,
+}
+
+impl Cluster {
+    /// Finds it as `kubectl` does, or from inside. It asks nothing yet.
+    pub async fn connect(config: &Config) -> Result<Self> {
+        let unusable = |error: &dyn std::error::Error| {
+            Fault::unavailable(format!(
+                "No Kubernetes cluster was found: {error}. Set KUBECONFIG, or run dsh in the cluster."
+            ))
+        };
+        let mut found = kube::Config::infer().await.map_err(|error| unusable(&error))?;
+        // An exec stream is silent for as long as the project is idle.
+        (found.connect_timeout, found.read_timeout) = (Some(CONNECT_TIMEOUT), None);
+        let policy = config.kubernetes.clone();
+        let namespace = policy.namespace.clone().unwrap_or_else(|| found.default_namespace.clone());
+        let address =
+            format!("{} (namespace {namespace})", found.cluster_url.to_string().trim_end_matches('/'));
+        Ok(Self {
+            client: Client::try_from(found).map_err(|error| unusable(&error))?,
+            address,
+            namespace,
+            policy,
+        })
+    }
+
+    /// Fails unless it answers, and lets dsh see Pods.
+    pub async fn probe(&self) -> Result<&str> {
+        self.ask("look for Pods", self.api::<Pod>().get_opt("dsh")).await.map(|_| self.address.as_str())
+    }
+
+    pub(super) fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// `doing` completes "Kubernetes refused to …".
+    pub(super) async fn ask<T>(
+        &self,
+        doing: &str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T> {
+        let silent = |why: String| {
+            Fault::unavailable(format!("Cannot reach Kubernetes at {} to {doing}: {why}.", self.address))
+        };
+        match tokio::time::timeout(3 * CONNECT_TIMEOUT, request)
+            .await
+            .map_err(|_| silent("it does not answer".to_owned()))?
+        {
+            Ok(answer) => Ok(answer),
+            Err(kube::Error::Api(status)) => Err(Fault::denied(format!(
+                "Kubernetes refused to {doing}: {}.",
+                status.message.trim_end_matches('.')
+            ))),
+            Err(error) => Err(silent(reason(root_cause(&error)))),
+        }
+    }
+}
+
+/// Takes a refusal with this status for success.
+pub(super) async fn unless<T>(code: u16, request: impl Future<Output = kube::Result<T>>) -> kube::Result<()> {
+    match request.await {
+        Err(kube::Error::Api(status)) if status.code == code => Ok(()),
+        answer => answer.map(drop),
+    }
+}

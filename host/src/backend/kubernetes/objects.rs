@@ -1,0 +1,161 @@
+//! What a project is in a cluster: a Pod, a volume claim and a network policy, all of one name.
+
+use dsh_protocol::{HOME_DIR, POD_SETUP_DIR, POD_VOLUME_DIR, STATE_DIR, WORKSPACE_DIR};
+use serde_json::{Value, json};
+
+use crate::backend::{CAPABILITIES, SCRATCH_FOLDERS};
+use crate::project::Project;
+use crate::settings::{ClusterPolicy, Gpus, Profile};
+use crate::stored;
+
+pub const MAIN: &str = "sandbox";
+pub const INIT: &str = "setup";
+
+/// A digest of the settings that the Pod was made from.
+pub const SETTINGS_ANNOTATION: &str = "dsh.settings";
+pub const WALLS_ANNOTATION: &str = "dsh.walls";
+
+const USER: u32 = 1000;
+
+/// No registry need have the helper: the init container waits until dsh has copied it in.
+const AWAIT_HELPER: &str = r#"until [ -e "$0" ]; do sleep 0.05 || sleep 1; done; exec "$0" "$@""#;
+
+pub fn helper_path() -> String {
+    format!("{POD_SETUP_DIR}/dsh-helper")
+}
+
+pub struct Objects<'a> {
+    pub project: &'a Project,
+    pub policy: &'a ClusterPolicy,
+}
+
+/// The same for a later project of that name, which thus gets the workspace.
+pub fn name_of(project: &Project) -> String {
+    let slug: String = project.name.as_str().replace('_', "-").chars().take(40).collect();
+    format!("dsh-{slug}-{}{}", project.data.id(), &stored::digest(project.name.as_str().as_bytes())[..6])
+}
+
+impl Objects<'_> {
+    fn metadata(&self) -> Value {
+        let (project, name) = (self.project, name_of(self.project));
+        json!({
+            "name": name,
+            "labels": { "app.kubernetes.io/managed-by": "dsh", "dsh.data": project.data.top_id(), "dsh.sandbox": name },
+            "annotations": { "dsh.user": project.data.user(), "dsh.project": project.name.as_str() },
+        })
+    }
+
+    pub fn claim(&self) -> Value {
+        let size = json!({ "requests": { "storage": self.policy.storage_size.0.to_string() } });
+        let spec = json!({ "accessModes": ["ReadWriteOnce"], "storageClassName": self.policy.storage_class, "resources": size });
+        json!({ "metadata": self.metadata(), "spec": spec })
+    }
+
+    /// Nothing comes in, since tunnels take the exec stream.
+    pub fn network_policy(&self) -> Value {
+        let closed = self.project.settings.security.walls().closed;
+        let selector = json!({ "matchLabels": { "dsh.sandbox": name_of(self.project) } });
+        let kinds = if closed { &["Ingress", "Egress"][..] } else { &["Ingress"] };
+        json!({ "metadata": self.metadata(), "spec": { "podSelector": selector, "policyTypes": kinds } })
+    }
+
+    pub fn digest(&self) -> String {
+        stored::digest(self.pod_spec().to_string().as_bytes())
+    }
+
+    pub fn pod(&self) -> Value {
+        let mut metadata = self.metadata();
+        metadata["annotations"][SETTINGS_ANNOTATION] = self.digest().into();
+        metadata["annotations"][WALLS_ANNOTATION] =
+            json!(self.project.settings.security.walls()).to_string().into();
+        json!({ "metadata": metadata, "spec": self.pod_spec() })
+    }
+
+    fn pod_spec(&self) -> Value {
+        let (settings, id, user) =
+            (&self.project.settings, &self.project.record.id, format!("{USER}:{USER}"));
+        let walls = settings.security.walls();
+        let (strict, sealed) =
+            (walls.profile == Profile::Strict, walls.closed && !self.policy.enforces_network_policy);
+        let as_root = |capabilities: &[&str]| json!({ "runAsUser": 0, "runAsGroup": 0, "capabilities": { "drop": ["ALL"], "add": capabilities } });
+        let as_user = json!({
+            "runAsUser": USER, "runAsGroup": USER, "runAsNonRoot": true, "capabilities": { "drop": ["ALL"] },
+            "allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true,
+        });
+        let setup_rights = match (sealed, strict) {
+            (true, _) => as_root(&["CHOWN", "DAC_OVERRIDE", "NET_ADMIN"]),
+            (false, true) => as_user.clone(),
+            (false, false) => as_root(&["CHOWN", "DAC_OVERRIDE"]),
+        };
+
+        let mount = |volume: &str, part: &str, path: &str| json!({ "name": volume, "subPath": part, "mountPath": path });
+        let fixed = |part: &str, path: &str| json!({ "name": "setup", "subPath": part, "mountPath": path, "readOnly": true });
+        let mut mounts = vec![
+            mount("files", "workspace", WORKSPACE_DIR),
+            mount("files", &format!("{id}/home"), HOME_DIR),
+            mount("files", &format!("{id}/state"), STATE_DIR),
+            fixed("", POD_SETUP_DIR),
+        ];
+        if strict {
+            mounts.extend(["passwd", "group"].map(|name| fixed(name, &format!("/etc/{name}"))));
+            mounts.extend(SCRATCH_FOLDERS.map(|folder| mount("scratch", "", folder)));
+        }
+        let cpu_millis = (settings.resources.cpus * 1000.0) as u64;
+        let limits = json!({ "memory": settings.resources.memory.0.to_string(), "cpu": format!("{cpu_millis}m"), "ephemeral-storage": self.policy.storage_size.0.to_string() });
+        // A sandbox is mostly idle, so it reserves little of what it may use.
+        let resources = json!({ "limits": limits, "requests": { "memory": "32Mi", "cpu": "10m", "ephemeral-storage": "0" } });
+        let container = |name: &str, command: Value, rights: Value, mounts: Vec<Value>| {
+            json!({
+                "name": name, "image": settings.image(), "imagePullPolicy": "IfNotPresent", "command": command, "workingDir": "/",
+                "securityContext": rights, "volumeMounts": mounts, "resources": resources, "terminationMessagePolicy": "FallbackToLogsOnError",
+            })
+        };
+        let furnish = json!([
+            "sh",
+            "-c",
+            AWAIT_HELPER,
+            helper_path(),
+            "furnish",
+            user,
+            id,
+            if sealed { "sealed" } else { "open" }
+        ]);
+        let setup = container(
+            INIT,
+            furnish,
+            setup_rights,
+            vec![mount("files", "", POD_VOLUME_DIR), mount("setup", "", POD_SETUP_DIR)],
+        );
+        let mut main = container(
+            MAIN,
+            json!([helper_path(), "init", user]),
+            if strict { as_user } else { as_root(&CAPABILITIES) },
+            mounts,
+        );
+        if let Some(Gpus::Count(count)) = settings.gpus {
+            main["resources"]["limits"]["nvidia.com/gpu"] = count.to_string().into();
+        }
+        json!({
+            "initContainers": [setup],
+            "containers": [main],
+            "volumes": [
+                { "name": "files", "persistentVolumeClaim": { "claimName": name_of(self.project) } },
+                { "name": "setup", "emptyDir": {} },
+                { "name": "scratch", "emptyDir": { "medium": "Memory" } },
+            ],
+            "hostname": self.project.name.hostname(),
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 2,
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "runtimeClassName": walls.runtime,
+            "imagePullSecrets": self.policy.image_pull_secrets.iter().map(|name| json!({ "name": name })).collect::<Value>(),
+            "nodeSelector": { "kubernetes.io/os": "linux", "kubernetes.io/arch": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" } },
+            "securityContext": {
+                "seccompProfile": { "type": "RuntimeDefault" },
+                "fsGroup": (strict && !sealed).then_some(USER),
+                "fsGroupChangePolicy": "OnRootMismatch",
+            },
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! `dsh user`.
+
+use serde_json::{Value, json};
+
+use super::Operator;
+use super::console::{self, confirm, say, tell};
+use crate::Result;
+use crate::project::Project;
+use crate::users::{self, Users};
+
+#[derive(clap::Subcommand)]
+pub enum User {
+    /// Let someone use the HTTP server. Prints their bearer token, which is shown only now
+    Add {
+        #[arg(value_parser = users::parse_name)]
+        name: String,
+        /// Also let them sign in by OAuth, as this subject
+        #[arg(long)]
+        subject: Option<String>,
+        /// Give an existing user a new token, and revoke the old one
+        #[arg(long)]
+        replace: bool,
+    },
+    /// List the users
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Revoke a user's access at once, and stop their projects. The projects are kept
+    Remove {
+        #[arg(value_parser = users::parse_name)]
+        name: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+impl User {
+    pub async fn run(self, operator: &Operator) -> Result<()> {
+        let (data, scope) = (operator.data(), operator.scope(None)?);
+        match self {
+            Self::Add { name, subject, replace } => {
+                say(scope
+                    .administer("users.add", &name, async { Users::add(data, &name, subject, replace) })
+                    .await?);
+                if !replace && !Project::names(&data.of_user(&name)?).is_empty() {
+                    console::warn(format_args!("{name} gets the projects of an earlier user of that name."));
+                }
+                Ok(())
+            }
+            Self::List { json } => list(operator, json),
+            Self::Remove { name, yes } => {
+                Users::read(data)?.users.get(&name).ok_or_else(|| users::missing(&name))?;
+                confirm(format_args!("Revoke {name}'s access, and stop their projects?"), yes)?;
+                scope.administer("users.remove", &name, async { Users::remove(data, &name) }).await?;
+                let theirs = Operator(operator.0.for_user(&name)?);
+                for project in Project::names(theirs.data()) {
+                    if let Err(fault) = super::projects::stop(&theirs, &project).await {
+                        tell(format_args!("{project}: {fault}"));
+                    }
+                }
+                say(format_args!(
+                    "Removed {name}. `dsh --user {name} rm PROJECT` deletes a project of theirs."
+                ));
+                Ok(())
+            }
+        }
+    }
+}
+
+fn list(operator: &Operator, as_json: bool) -> Result<()> {
+    let (mut rows, mut objects) =
+        (vec![["USER", "PROJECTS", "SUBJECT"].map(str::to_owned).to_vec()], Vec::new());
+    for (name, user) in Users::read(operator.data())?.users {
+        let projects = Project::names(&operator.data().of_user(&name)?).len();
+        objects.push(json!({ "name": name, "projects": projects, "subject": user.subject, "created_ms": user.created_ms }));
+        rows.push(vec![name, projects.to_string(), user.subject.unwrap_or_default()]);
+    }
+    if as_json {
+        console::say_json(&Value::Array(objects))
+    } else {
+        console::table(&rows)
+    }
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! What a whole checkpoint or a fork holds beyond the workspace's history, which differs with the backend.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::link::{Helper, Link};
+use super::packs;
+use crate::backend::{Backend, docker};
+use crate::data::make_private;
+use crate::project::{Draft, Project};
+use crate::settings::BackendKind;
+use crate::stored::About;
+use crate::{Result, blocking};
+
+/// A virtual sandbox's disk.
+const DATABASE: &str = "files.db";
+
+pub enum Disk {
+    /// An image, and the home folder.
+    Container(Box<docker::Sandbox>),
+    /// The home folder.
+    Pod(Helper),
+    Embedded(Arc<dsh_virtual::Sandbox>, Box<Project>),
+}
+
+impl Disk {
+    pub async fn of(project: &Project, helper: &Helper) -> Result<Self> {
+        Ok(match (helper.embedded.clone(), project.record.backend) {
+            (Some(sandbox), _) => Self::Embedded(sandbox, project.clone().into()),
+            (None, BackendKind::Kubernetes) => Self::Pod(helper.clone()),
+            (None, _) => Self::Container(docker::Sandbox::open(project).await?.into()),
+        })
+    }
+
+    /// Returns the bytes that it takes.
+    pub async fn save(&self, project: &Project, folder: &Path) -> Result<u64> {
+        match self {
+            Self::Container(container) => container.save_disk(folder, project).await,
+            Self::Pod(helper) => packs::save(helper, packs::HOME, folder).await,
+            Self::Embedded(sandbox, project) => export(sandbox, folder, mounts(project, true)).await,
+        }
+    }
+
+    /// Fails if a load would.
+    pub async fn check(&self, folder: &Path) -> Result<()> {
+        match self {
+            Self::Container(container) => container.check_disk(folder).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn load(&self, folder: &Path, link: &Arc<Link>, helper: &Helper) -> Result<()> {
+        match self {
+            Self::Container(container) => {
+                let life_cycle = link.life_cycle.lock().await;
+                container.stage_disk(folder)?;
+                helper.hang_up();
+                container.start().await?;
+                drop(life_cycle);
+                link.helper(true).await.map(drop)
+            }
+            Self::Pod(helper) => packs::load(helper, packs::HOME, folder).await,
+            Self::Embedded(sandbox, project) => {
+                let (sandbox, path, spared) = (sandbox.clone(), folder.join(DATABASE), mounts(project, true));
+                blocking(move || sandbox.import(&path, &spared).about(&path)).await
+            }
+        }
+    }
+
+    /// Removes what a save has left elsewhere than in its folder.
+    pub async fn forget(&self, folder: &Path) -> Result<()> {
+        match self {
+            Self::Container(container) => container.forget_disk(folder).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Gives a fork all but a workspace on the host. `files` is where its workspace is kept.
+    pub async fn copy_to(&self, draft: &Draft, files: &Path) -> Result<()> {
+        match self {
+            Self::Container(container) => {
+                let staged = draft.folder.path().join(docker::STAGED);
+                make_private(&staged)?;
+                container.save_disk(&staged, &draft.project).await
+            }
+            Self::Pod(helper) => {
+                packs::save(helper, packs::WORKSPACE, files).await?;
+                packs::save(helper, packs::HOME, files).await
+            }
+            Self::Embedded(sandbox, project) => export(sandbox, files, mounts(project, false)).await,
+        }
+        .map(drop)
+    }
+}
+
+async fn export(sandbox: &Arc<dsh_virtual::Sandbox>, folder: &Path, spared: Vec<String>) -> Result<u64> {
+    let (sandbox, path) = (sandbox.clone(), folder.join(DATABASE));
+    blocking(move || sandbox.export(&path, &spared).and_then(|()| Ok(path.metadata()?.len())).about(&path))
+        .await
+}
+
+/// The places in a virtual sandbox that are not part of its disk.
+fn mounts(project: &Project, with_workspace: bool) -> Vec<String> {
+    let mounts = project.settings.mounts.iter().map(|mount| mount.container.trim_end_matches('/').to_owned());
+    mounts.chain(with_workspace.then(|| project.workspace_path().to_owned())).collect()
+}

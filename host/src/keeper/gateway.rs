@@ -1,0 +1,32 @@
+//! `server.json`: where remote users reach the HTTP server, which is their way to their ports.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::data::DataDir;
+use crate::project::Project;
+use crate::stored::Stored;
+
+const FILE: &str = "server.json";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Gateway {
+    pub url: String,
+}
+
+impl Stored for Gateway {
+    const VERSION: u32 = 1;
+}
+
+impl Gateway {
+    pub const PORTS: &str = "/ports/";
+
+    pub fn announce(&self, data: &DataDir) -> Result<()> {
+        self.save(&data.top().join(FILE))
+    }
+
+    pub(super) fn url_of(project: &Project, port: u16) -> String {
+        let Self { url } = Self::load(&project.data.top().join(FILE)).ok().flatten().unwrap_or_default();
+        format!("{url}{}{}/{port}/", Self::PORTS, project.name)
+    }
+}

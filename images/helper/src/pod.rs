@@ -1,0 +1,73 @@
+//! What a Pod's init container does, which Docker's engine would otherwise: it lays out the volume,
+//! and cuts the Pod off.
+
+use std::net::UdpSocket;
+use std::path::Path;
+use std::{fs, io};
+
+use dsh_protocol::{POD_SETUP_DIR, POD_VOLUME_DIR};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, recv, send, socket};
+
+use crate::user::User;
+
+/// The workspace outlives a project. The rest is under the project's id, and goes when another takes the volume.
+pub fn furnish(user: User, id: &str) -> io::Result<()> {
+    let volume = Path::new(POD_VOLUME_DIR);
+    for entry in fs::read_dir(volume)?.flatten() {
+        if entry.file_name() != id && entry.path().join("state").is_dir() && entry.file_name() != "workspace"
+        {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    for folder in [volume.join("workspace"), volume.join(id).join("home"), volume.join(id).join("state")] {
+        fs::create_dir_all(&folder).and_then(|()| user.give(&folder))?;
+    }
+    user.write_accounts(Path::new(POD_SETUP_DIR))
+}
+
+/// Takes down every interface but loopback. The Pod's other container lacks the right to bring one up.
+pub fn seal() -> io::Result<()> {
+    let taken_down = take_links_down();
+    // Some runtimes, such as gVisor, accept the request and ignore it. Choosing a route sends nothing.
+    let has_route =
+        |(own, far)| UdpSocket::bind(own).and_then(|socket: UdpSocket| socket.connect(far)).is_ok();
+    if [("0.0.0.0:0", "192.0.2.1:9"), ("[::]:0", "[2001:db8::1]:9")].into_iter().any(has_route) {
+        return Err(io::Error::other(
+            "this runtime does not let dsh close the network; use a cluster that enforces network policies, and set kubernetes.enforces_network_policy",
+        ));
+    }
+    taken_down
+}
+
+fn take_links_down() -> io::Result<()> {
+    const SET_LINK: u16 = 19;
+    const REQUEST_WITH_ACK: u16 = 5;
+    const UP: u32 = 1;
+    let kernel = socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
+    for interface in fs::read_dir("/sys/class/net")?
+        .flatten()
+        .filter(|each| each.file_name() != "lo" && each.path().is_dir())
+    {
+        let index: u32 =
+            fs::read_to_string(interface.path().join("ifindex"))?.trim().parse().map_err(io::Error::other)?;
+        // An `nlmsghdr`, then an `ifinfomsg` that clears one flag.
+        let header =
+            [&32_u32.to_ne_bytes()[..], &SET_LINK.to_ne_bytes(), &REQUEST_WITH_ACK.to_ne_bytes(), &[0; 8]]
+                .concat();
+        send(
+            &kernel,
+            &[header, [0, index, 0, UP].map(u32::to_ne_bytes).concat()].concat(),
+            SendFlags::empty(),
+        )?;
+        let mut answer = [0; 256];
+        recv(&kernel, &mut answer, RecvFlags::empty())?;
+        let status = i32::from_ne_bytes(answer.as_chunks().0[4]);
+        if status != 0 {
+            return Err(io::Error::other(format!(
+                "cannot close the network: {}",
+                io::Error::from_raw_os_error(-status)
+            )));
+        }
+    }
+    Ok(())
+}
