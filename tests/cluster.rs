@@ -27,7 +27,7 @@ fn a_stop_deletes_the_pod_and_keeps_the_volume() {
     assert_eq!(counts(&world)[..2], [0, 1]);
     assert_eq!(world.ok(&["exec", "cat f ~/f"]), "kept\nkept\n");
     assert_has!(world.ok(&["status"]), "kubernetes", "running");
-    assert_has!(world.ok(&["doctor"]), "Kubernetes");
+    assert_has!(world.ok(&["doctor"]), "cluster: https://");
 
     world.ok(&["rm", "default", "--yes"]);
     assert_eq!(counts(&world), [0, 1, 0]);
@@ -97,7 +97,7 @@ fn limits_and_walls_carry_over_and_a_pod_gets_no_token() {
     let spec: &Value = &world.objects("pod")[0]["spec"];
     assert_eq!(
         spec["containers"][0]["resources"]["limits"],
-        json!({ "cpu": "500m", "memory": "128Mi", "ephemeral-storage": "10Gi" })
+        json!({ "cpu": "500m", "memory": "134217728", "ephemeral-storage": "10737418240" })
     );
     assert_eq!(spec["runtimeClassName"], "alternative");
     assert_eq!(world.objects("networkpolicy")[0]["spec"]["policyTypes"], json!(["Ingress", "Egress"]));
@@ -127,7 +127,7 @@ fn what_a_cluster_cannot_do_is_refused() {
     world.set("default", "");
     let unreachable = std::fs::read_to_string(crate::harness::cluster::kubeconfig())
         .unwrap()
-        .replace("10.213.0.1:6443", "127.0.0.1:1");
+        .replace("10.213.0.1", "127.0.0.1:1");
     world.variables.push(("KUBECONFIG", world.write("kubeconfig", unreachable)));
     assert_has!(world.fails(&["exec", "true"]), "Cannot reach Kubernetes at https://127.0.0.1:1");
 }
@@ -175,9 +175,17 @@ fn the_manifests_run_dsh_in_the_cluster_with_few_rights() {
     assert_has!(client.ok("list_sessions", json!({})).text, "sleep 600");
     client.ok("stop_project", json!({}));
 
-    let privileged =
-        ["-n", "dsh-sandboxes", "run", "p", "--image", BUSYBOX, "--privileged", "--dry-run=server"];
-    assert_has!(run(kubectl().args(privileged)).stderr, "A sandbox");
+    let on_the_node = [
+        "-n",
+        "dsh-sandboxes",
+        "run",
+        "p",
+        "--image",
+        BUSYBOX,
+        r#"--overrides={"spec": {"hostPID": true}}"#,
+        "--dry-run=server",
+    ];
+    assert_has!(run(kubectl().args(on_the_node)).stderr, "A sandbox");
     for (right, namespace) in [
         ("get secrets", "dsh-sandboxes"),
         ("create pods", "dsh"),

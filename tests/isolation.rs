@@ -54,8 +54,8 @@ pub fn another_user_s_ids_give_nothing() {
         "patch": "*** Begin Patch\n*** Delete File: index.html\n*** End Patch", "search": "only", "text": "x", "new_name": "twin",
         "description": "d", "language": "shell", "source": "true",
     });
-    // These make what they name, in bob's own project, so they come last.
-    let makers = ["bash", "write_file", "expose_port", "create_tool", "search_files"];
+    // These make bob an id or a name that is like hers, so they come last.
+    let makers = ["bash", "checkpoint", "write_file", "expose_port", "create_tool", "search_files"];
     let mut tools = ada.tools();
     assert_eq!(tools.len(), bob.tools().len() + 1);
     tools.sort_by_key(|tool| makers.contains(&tool["name"].as_str().unwrap()));

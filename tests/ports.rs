@@ -6,7 +6,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use serde_json::json;
 
 use crate::assert_has;
-use crate::harness::{Client, PATIENCE, World, docker, eventually, http_get};
+use crate::harness::{Backend, Client, PATIENCE, World, docker, eventually, http_get};
 
 /// What it does with a connection depends on the first byte.
 const SERVER: &str = r#"
@@ -83,7 +83,9 @@ pub fn any_listener_becomes_reachable_on_loopback_only() {
         assert_eq!(http_get(host_port).unwrap(), "page", "{address}");
         assert!(TcpStream::connect(("127.0.0.2", host_port)).is_err());
     }
-    assert_eq!(docker(&["port", &world.container("default")]), "");
+    if world.backend == Backend::Docker {
+        assert_eq!(docker(&["port", &world.container("default")]), "");
+    }
 }
 
 #[test]

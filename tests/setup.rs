@@ -104,7 +104,7 @@ fn the_example_projects_do_what_they_say() {
     let serve = |name: &str, backend: &str| {
         world.ok(&["create", name, "--example", name, "--backend", backend]);
         let mut client = Client::connect(world.command(&["serve", "--replies", "json", "-p", name]));
-        assert_has!(client.ok("start_project", json!({})).text, "AGENTS.md");
+        assert_eq!(client.ok("start_project", json!({}))["agents_md"], true);
         client
     };
     let mut client = serve("data-analysis", "docker");

@@ -246,14 +246,21 @@ fn when_saving_fails_the_reply_says_so_and_offers_no_checkpoint() {
     );
 }
 
+/// A folder that only a whole checkpoint saves. A Pod's own disk is not saved.
+fn on_the_disk(world: &World) -> &'static str {
+    if world.backend == Backend::Kubernetes { "~/deep" } else { "/tmp" }
+}
+
 #[test]
 pub fn a_whole_checkpoint_brings_back_the_disk_and_the_home_folder() {
     let world = World::new().with_image(BUSYBOX);
     let mut client = world.serve();
-    let look = "cat f ~/f /tmp/f; ls . ~ /tmp | grep -c extra; stat -c %a ~/f";
-    client.sh("for d in . ~ /tmp; do echo one > $d/f; done; chmod 640 ~/f");
+    let disk = on_the_disk(&world);
+    let look = &format!("cat f ~/f {disk}/f; ls . ~ {disk} | grep -c extra; stat -c %a ~/f");
+    client.sh(&format!("mkdir -p {disk}; for d in . ~ {disk}; do echo one > $d/f; done; chmod 640 ~/f"));
     let saved = client.ok("checkpoint", json!({ "label": "good" }));
-    client.sh("for d in . ~ /tmp; do echo two > $d/f; echo > $d/extra; done; chmod 600 ~/f");
+    assert_eq!(saved.text.contains("not /tmp"), world.backend == Backend::Kubernetes);
+    client.sh(&format!("for d in . ~ {disk}; do echo two > $d/f; echo > $d/extra; done; chmod 600 ~/f"));
     let task = client.background("sleep 600");
 
     let restored = undo(&mut client, &saved);
@@ -291,7 +298,8 @@ pub fn a_fork_is_a_whole_and_independent_copy() {
     let image = if BACKEND.get().is_container() { format!("image = {BUSYBOX:?}") } else { String::new() };
     let world = World::new().with_settings(&format!("environment = {{ COLOUR = 'red' }}\n{image}"));
     let mut client = world.serve();
-    client.sh("mkdir node_modules; for d in . node_modules ~ /tmp; do echo one > $d/f; done; ln -s f link; chmod 750 f");
+    let disk = on_the_disk(&world);
+    client.sh(&format!("mkdir -p node_modules {disk}; for d in . node_modules ~ {disk}; do echo one > $d/f; done; ln -s f link; chmod 750 f"));
     client.ok(
         "create_tool",
         json!({ "name": "mine", "description": "d", "language": "shell", "source": "echo tool" }),
@@ -305,7 +313,7 @@ pub fn a_fork_is_a_whole_and_independent_copy() {
 
     let in_twin = |command: &str| world.ok(&["exec", "-p", "twin", command]);
     assert_eq!(in_twin(TREE), before);
-    assert_eq!(in_twin("cat f ~/f /tmp/f; echo $COLOUR"), "one\none\none\nred\n");
+    assert_eq!(in_twin(&format!("cat f ~/f {disk}/f; echo $COLOUR")), "one\none\none\nred\n");
     assert_eq!(world.ok(&["call", "mine", "-p", "twin"]), "tool\n");
     if world.backend != Backend::Folder {
         assert_has!(world.fails(&["fork", "twin", "default"]), "still kept");

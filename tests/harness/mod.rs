@@ -98,7 +98,8 @@ impl World {
             world.variables.push(("DOCKER_HOST", "unix:///nonexistent".to_owned()));
         }
         if backend == Backend::Kubernetes {
-            world.variables.push(("KUBECONFIG", cluster::kubeconfig()));
+            let copy = world.write("kubeconfig", fs::read(cluster::kubeconfig()).unwrap());
+            world.variables.push(("KUBECONFIG", copy));
         }
         if backend == Backend::Folder {
             world.ok(&["create", "default", "--workspace", "data/workspaces/default"]);

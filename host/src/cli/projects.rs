@@ -185,6 +185,7 @@ impl Status {
         }
 
         say(format_args!("Data:   {}", data.root().display()));
+        let on_cluster = |each: &Summary| each.backend == String::from(BackendKind::Kubernetes);
         match &engine {
             Ok(engine) => {
                 say(format_args!("Docker: {} at {}", engine.version, engine.address));
@@ -193,6 +194,7 @@ impl Status {
                     if has_image { "" } else { " is not built yet; run `dsh build`" }
                 ));
             }
+            Err(_) if !projects.is_empty() && projects.iter().all(on_cluster) => {}
             Err(fault) => say(format_args!("Docker: {fault}")),
         }
         if projects.is_empty() {
@@ -204,7 +206,10 @@ impl Status {
             vec![
                 each.name.clone(),
                 format!("{:?}", each.state).to_lowercase(),
-                if each.image.is_empty() { format!("({})", each.backend) } else { each.image.clone() },
+                match each.image.is_empty() || on_cluster(each) {
+                    true => format!("{} ({})", each.image, each.backend).trim_start().to_owned(),
+                    false => each.image.clone(),
+                },
                 each.description.clone(),
             ]
         };

@@ -103,7 +103,7 @@ impl Restore {
         say(format_args!(
             "Paths restored: {}{}.",
             done.restored,
-            if done.whole { ", and the disk and home folder" } else { "" }
+            if done.whole { ", and the rest of the checkpoint" } else { "" }
         ));
         done.ended_tasks.iter().for_each(|(task, command)| say(format_args!("Ended task {task}: {command}")));
         done.undo

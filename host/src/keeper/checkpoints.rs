@@ -38,7 +38,9 @@ impl Process {
         let disks = history::disks_folder(&project);
         make_private(&disks)?;
         let staged = tempfile::tempdir_in(&disks).about(&disks)?;
-        let bytes = Disk::of(&project, helper).await?.save(&project, staged.path()).await?;
+        let disk = Disk::of(&project, helper).await?;
+        let bytes = disk.save(&project, staged.path()).await?;
+        disk.tell_of_gaps(&self.database)?;
         let name_disk = |number| {
             let folder = history::disk_folder(&project, number);
             let _ = fs::remove_dir_all(&folder);
@@ -145,7 +147,8 @@ impl Process {
             let _ =
                 (fs::remove_dir_all(&files), disk.forget(&draft.folder.path().join(docker::STAGED)).await);
         }
-        made?.note_usage(project.usage())
+        made?.note_usage(project.usage())?;
+        disk.tell_of_gaps(&self.database)
     }
 
     async fn fill(&self, helper: &Helper, disk: &Disk, draft: &Draft, files: PathBuf) -> Result<()> {

@@ -7,6 +7,7 @@ use super::link::{Helper, Link};
 use super::packs;
 use crate::backend::{Backend, docker};
 use crate::data::make_private;
+use crate::database::Database;
 use crate::project::{Draft, Project};
 use crate::settings::BackendKind;
 use crate::stored::About;
@@ -39,6 +40,13 @@ impl Disk {
             Self::Pod(helper) => packs::save(helper, packs::HOME, folder).await,
             Self::Embedded(sandbox, project) => export(sandbox, folder, mounts(project, true)).await,
         }
+    }
+
+    /// Has the next reply say what a save or a copy left out.
+    pub fn tell_of_gaps(&self, database: &Database) -> Result<()> {
+        let gaps =
+            "On Kubernetes a checkpoint or a fork has the workspace and ~, but not /tmp or system packages.";
+        if matches!(self, Self::Pod(_)) { database.post_notice("disk", gaps) } else { Ok(()) }
     }
 
     /// Fails if a load would.

@@ -195,7 +195,13 @@ impl Process {
             }
             Order::Measure => answer(&mut stream, self.measure(&helper)).await,
             Order::ListPorts => answer(&mut stream, tunnels.list(&helper)).await,
-            _ => answer(&mut stream, async { tunnels.list(&helper).await.map(drop) }).await,
+            _ => {
+                // Of a workspace that is not on the host, a briefing knows only what the history does.
+                if self.project.workspace().is_none() {
+                    self.witness.turn(&helper).await;
+                }
+                answer(&mut stream, async { tunnels.list(&helper).await.map(drop) }).await
+            }
         }
     }
 

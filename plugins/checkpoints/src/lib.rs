@@ -65,7 +65,7 @@ fn restore_checkpoint(args: Restore, project: &Project) -> Result<Reply> {
         checkpoints::restore(project, &args.checkpoint_id, &args.paths.unwrap_or_default())?;
     let paths = format!("{restored} path{}", if restored == 1 { "" } else { "s" });
     let mut lines = vec![match (whole, restored, exceptions.is_empty()) {
-        (true, ..) => format!("Restored {paths} in the workspace, the sandbox's disk and its home folder."),
+        (true, ..) => format!("Restored {paths} in the workspace, and the rest of the checkpoint."),
         (false, 0, true) => "Nothing to restore: the files are as they were then.".to_owned(),
         (false, 0, false) => "Nothing was restored.".to_owned(),
         (false, ..) => format!("Restored {paths}."),

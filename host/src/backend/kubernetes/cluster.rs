@@ -3,9 +3,13 @@
 use std::time::Duration;
 
 use dsh_protocol::{reason, root_cause};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
+use kube::client::ConfigExt;
 use kube::{Api, Client, Resource};
+use tower::{BoxError, ServiceBuilder};
 
 use crate::settings::{ClusterPolicy, Config};
 use crate::{Fault, Result};
@@ -28,19 +32,12 @@ impl Cluster {
                 "No Kubernetes cluster was found: {error}. Set KUBECONFIG, or run dsh in the cluster."
             ))
         };
-        let mut found = kube::Config::infer().await.map_err(|error| unusable(&error))?;
-        // An exec stream is silent for as long as the project is idle.
-        (found.connect_timeout, found.read_timeout) = (Some(CONNECT_TIMEOUT), None);
+        let found = kube::Config::infer().await.map_err(|error| unusable(&error))?;
         let policy = config.kubernetes.clone();
         let namespace = policy.namespace.clone().unwrap_or_else(|| found.default_namespace.clone());
         let address =
             format!("{} (namespace {namespace})", found.cluster_url.to_string().trim_end_matches('/'));
-        Ok(Self {
-            client: Client::try_from(found).map_err(|error| unusable(&error))?,
-            address,
-            namespace,
-            policy,
-        })
+        Ok(Self { client: client(found).map_err(|error| unusable(&error))?, address, namespace, policy })
     }
 
     /// Fails unless it answers, and lets dsh see Pods.
@@ -73,6 +70,27 @@ impl Cluster {
             Err(error) => Err(silent(reason(root_cause(&error)))),
         }
     }
+}
+
+/// `kube`'s own client leaves Nagle's algorithm on, which adds 40 ms to most round trips on an exec stream.
+fn client(found: kube::Config) -> kube::Result<Client> {
+    if found.proxy_url.is_some() {
+        // It says that this build cannot use one.
+        return Client::try_from(found);
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .build(found.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(found.base_uri_layer())
+        .option_layer(found.auth_layer()?)
+        .layer(found.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, found.default_namespace))
 }
 
 /// Takes a refusal with this status for success.

@@ -147,7 +147,7 @@ impl Sandbox {
         }
     }
 
-    /// The latest event of the Pod and of the claim, if it is a warning.
+    /// The latest event of the Pod and of the claim, if it tells of a failure.
     async fn complaints(&self) -> Result<String> {
         let (events, about) = (
             self.cluster.api::<Event>(),
@@ -161,7 +161,7 @@ impl Sandbox {
         let warnings = ["Pod", "PersistentVolumeClaim"]
             .into_iter()
             .filter_map(latest)
-            .filter(|event| event.type_.as_deref() == Some("Warning"));
+            .filter(|event| event.reason.as_ref().is_some_and(|reason| reason.contains("Failed")));
         Ok(warnings.filter_map(|event| event.message.as_deref()).collect::<Vec<_>>().join(" "))
     }
 

@@ -100,7 +100,10 @@ fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor> {
         .and_then(Iterator::collect)
         .map_err(|error| unusable(certificate, &error))?;
     let key = PrivateKeyDer::from_pem_file(key).map_err(|error| unusable(key, &error))?;
-    #[expect(deprecated, reason = "it lacks post-quantum key exchange, but all of dsh's TLS clients bring it")]
+    #[expect(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but all of dsh's TLS clients bring it"
+    )]
     let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));

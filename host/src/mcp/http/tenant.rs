@@ -156,7 +156,11 @@ impl Tenant {
             }
         };
         let (named, ends) = (head.headers.get(SESSION_HEADER).cloned(), head.method == Method::DELETE);
-        let response = self.service.handle(Request::from_parts(head, body)).await;
+        let mut response = self.service.handle(Request::from_parts(head, body)).await;
+        // The official Python client takes `rmcp`'s 202 for a failure.
+        if ends && response.status().is_success() {
+            *response.status_mut() = StatusCode::NO_CONTENT;
+        }
         let session = response
             .headers()
             .get(SESSION_HEADER)
