@@ -104,7 +104,7 @@ fn limits_and_walls_carry_over_and_a_pod_gets_no_token() {
 
     world.set("default", &format!("image = {BUSYBOX:?}"));
     assert_has!(client.fails("bash", json!({ "command": "true" })), "dsh rebuild");
-    world.ok(&["rebuild", "default"]);
+    world.ok(&["rebuild", "default", "--yes"]);
     assert_has!(client.sh("ls f ~/f; ip route; ! ls /var/run/secrets"), "eth0");
 }
 

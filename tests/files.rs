@@ -125,7 +125,7 @@ pub fn a_patch_applies_whole_or_not_at_all() {
         ("*** Update File: conf\n@@ [c]\n+y=2\n", &["conf", "@@ line is not in the file"]),
         (
             "*** Delete File: gone\n*** Add File: new/folder/file\n+x\n*** Add File: new/folder/file/below\n+x\n",
-            &["Parts of the patch conflict", "new/folder/file"],
+            &["new/folder/file to be both a file and a folder"],
         ),
     ] {
         let error =

@@ -30,7 +30,7 @@ pub struct Devcontainer {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, rename_all = "camelCase", expecting = "an object")]
 struct File {
     image: Option<String>,
     container_env: BTreeMap<String, Value>,

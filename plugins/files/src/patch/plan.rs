@@ -1,5 +1,8 @@
 //! Plays a patch's sections in order on drafts of the files, and yields one change for each file.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use dsh_sdk::files::{Action, Change, Contents, Expect, Info, Kind};
 use dsh_sdk::{Error, ErrorKind, Result};
 
@@ -17,6 +20,17 @@ pub trait Disk {
 pub fn plan(sections: &[Section], disk: &impl Disk) -> Result<Vec<Change>> {
     let mut drafts = Drafts { disk, drafts: Vec::new() };
     sections.iter().try_for_each(|section| drafts.play(section))?;
+    // The commit would take this for another writer's doing, and be tried again and again.
+    let files: BTreeSet<&Path> =
+        drafts.drafts.iter().filter(|draft| draft.exists()).map(|draft| Path::new(&draft.path)).collect();
+    if let Some(both) =
+        files.iter().flat_map(|file| file.ancestors().skip(1)).find(|folder| files.contains(folder))
+    {
+        return Err(Error::invalid(format!(
+            "The patch needs {} to be both a file and a folder.",
+            both.display()
+        )));
+    }
     Ok(drafts.drafts.into_iter().filter_map(Draft::into_change).collect())
 }
 

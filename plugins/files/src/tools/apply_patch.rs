@@ -1,7 +1,7 @@
 //! `apply_patch`: makes all of a patch's changes in one commit.
 
-use dsh_sdk::files::{self, Change, Contents, Expect, Info};
-use dsh_sdk::{Error, ErrorKind, Project, Reply, Result, Value, json};
+use dsh_sdk::files::{self, Contents, Info};
+use dsh_sdk::{Error, Project, Reply, Result, Value, json};
 use serde::Deserialize;
 
 use super::retry;
@@ -26,7 +26,6 @@ impl Disk for Project {
 pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
     let untouched = |error: Error| Error::new(error.kind, format!("No file was changed. {}", error.message));
     let sections = patch::parse(&arguments.patch).map_err(untouched)?;
-    let mut last_expected = Vec::new();
     retry::on_conflict(|| {
         let changes = patch::plan(&sections, project).map_err(untouched)?;
         if changes.is_empty() {
@@ -35,18 +34,8 @@ pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
                 json!({ "files": [] }),
             ));
         }
-        let version = |change: &Change| {
-            if let Expect::Version(version) = &change.expect { Some(version.clone()) } else { None }
-        };
-        let expected: Vec<_> = changes.iter().map(version).collect();
-        let is_repeat = std::mem::replace(&mut last_expected, expected) == last_expected;
-        match files::commit(project, &changes) {
-            // No file has changed since the last attempt, so the conflict is within the patch.
-            Err(error) if error.kind == ErrorKind::Conflict && is_repeat => {
-                Err(untouched(Error::invalid(format!("Parts of the patch conflict: {}", error.message))))
-            }
-            committed => committed.map(|_| reply(&sections)),
-        }
+        files::commit(project, &changes)?;
+        Ok(reply(&sections))
     })
 }
 
