@@ -326,6 +326,9 @@ pub fn a_fork_is_a_whole_and_independent_copy() {
 pub fn people_review_and_undo_from_the_command_line() {
     let world = World::new().with_image(BUSYBOX);
     world.ok(&["exec", "seq 3 > f; printf '\\0' > binary"]);
+    for command in ["diff", "restore"] {
+        assert_has!(world.fails(&[command, "default", "c1"]), "add `-p default`");
+    }
     let whole = world.ok(&["checkpoint", "first"]);
     world.ok(&["exec", "sed -i s/2/two/ f; printf new > g; chmod +x g; printf '\\0\\0' > binary"]);
     let diff = "diff --git a/binary b/binary\nBinary or large files a/binary and b/binary differ\n\

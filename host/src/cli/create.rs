@@ -65,6 +65,11 @@ impl Create {
         blueprint.set("description", description);
         blueprint.workspace = workspace.or(blueprint.workspace);
         if let Some(name) = example {
+            if backend == BackendKind::Virtual && name != "research-notes" {
+                console::warn(format_args!(
+                    "the programs of {name} need Docker. A virtual project can only read and edit them."
+                ));
+            }
             blueprint.start_from(&name);
         }
         if let Some((layout, storage)) = blueprint.layout.as_mut().zip(storage) {

@@ -32,6 +32,9 @@ pub struct Diff {
 
 impl Diff {
     pub async fn run(self, operator: &Operator) -> Result<()> {
+        self.checkpoint
+            .iter()
+            .try_for_each(|name| super::undo::check_is_no_project(operator, &self.project, name))?;
         let project = Project::open(operator.data(), &self.project)?;
         let database = project.open_database()?;
         let find = || match &self.checkpoint {

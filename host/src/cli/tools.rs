@@ -66,6 +66,9 @@ impl Call {
         } else {
             console::say(answer.text())
         }
+        if answer.images().next().is_some() {
+            console::tell("An MCP client would get the image too. `dsh cp` copies a file out.");
+        }
         Ok(if answer.is_error() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 }

@@ -58,6 +58,18 @@ impl Checkpoint {
     }
 }
 
+/// Other commands take their project first, so people put it where the checkpoint goes.
+pub fn check_is_no_project(operator: &Operator, project: &ProjectName, checkpoint: &str) -> Result<()> {
+    let is_project = checkpoint.parse().is_ok_and(|name| Project::exists(operator.data(), &name));
+    let find = || Project::open(operator.data(), project)?.open_database()?.checkpoint(checkpoint);
+    if is_project && find().is_err() {
+        return Err(Fault::invalid(format!(
+            "`{checkpoint}` is a project. Name the checkpoint, and add `-p {checkpoint}`."
+        )));
+    }
+    Ok(())
+}
+
 fn list(project: &Project, as_json: bool) -> Result<()> {
     let database = project.open_database()?;
     let all = database
@@ -87,6 +99,7 @@ fn list(project: &Project, as_json: bool) -> Result<()> {
 
 impl Restore {
     pub async fn run(self, operator: &Operator) -> Result<()> {
+        check_is_no_project(operator, &self.project, &self.checkpoint)?;
         let checkpoint =
             Project::open(operator.data(), &self.project)?.open_database()?.checkpoint(&self.checkpoint)?;
         let (id, label) = (checkpoint.id(), &checkpoint.label);

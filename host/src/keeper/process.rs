@@ -194,7 +194,7 @@ impl Process {
                 tunnels.join(&helper, port, stream).await
             }
             Order::Measure => answer(&mut stream, self.measure(&helper)).await,
-            Order::ListPorts => answer(&mut stream, tunnels.list(&helper)).await,
+            Order::ListPorts => answer(&mut stream, tunnels.tell(&helper)).await,
             _ => {
                 // Of a workspace that is not on the host, a briefing knows only what the history does.
                 if self.project.workspace().is_none() {

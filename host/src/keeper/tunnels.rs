@@ -150,6 +150,15 @@ impl Tunnels {
         Ok(ports.into_iter().map(|port| state.describe(&self.project, port)).collect())
     }
 
+    /// For a caller, who then needs no notice of them.
+    pub async fn tell(&self, helper: &Helper) -> Result<Vec<Port>> {
+        let ports = self.list(helper).await?;
+        ports
+            .iter()
+            .try_for_each(|each| self.database.withdraw_notice(&notice_key(each.port)))
+            .map(|()| ports)
+    }
+
     pub async fn expose(&self, helper: &Helper, port: u16, host_port: Option<u16>) -> Result<Port> {
         self.update(helper.call(Listeners {}).await?).await?;
         let (policy, state) = (self.policy()?, &mut *self.state.lock().await);

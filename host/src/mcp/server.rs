@@ -24,7 +24,7 @@ use crate::{lock, plugin};
 
 const INSTRUCTIONS: &str = "dsh gives you a persistent Linux sandbox. Files in the working directory and ~ outlast this conversation, as do \
 background tasks, sessions and notes. Leave out project_name to use the default project. Start with start_project, \
-which briefs you on earlier work; before you finish, save a summary with write_trace. restore_checkpoint undoes a call's changes to files. \
+which briefs you on earlier work; before you finish, save a summary with write_trace. restore_checkpoint undoes a call's changes to the workspace. \
 Lines in [brackets] at the end of a reply are from dsh.";
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);

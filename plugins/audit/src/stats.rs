@@ -47,8 +47,9 @@ pub fn trace_stats(_: Value, project: &Project) -> Result<Reply> {
     };
     section("most_failed", "Fail most:", top(&commands, |each| each.failures), failed);
     section("failing_tools", "Tools that fail most:", top(&tools, |each| each.failures), failed);
-    section("slowest", "Slowest:", top(&commands, |each| each.longest_ms / 100), |each| {
-        format!("{} at most, {} runs", seconds(each.longest_ms), each.count)
+    section("slowest", "Slowest:", top(&commands, |each| each.longest_ms / 100), |each| match each.count {
+        1 => seconds(each.longest_ms),
+        runs => format!("{} at most, {runs} runs", seconds(each.longest_ms)),
     });
     section("tool_candidates", "Repeated, and worth a create_tool:", top(&commands, savings), |each| {
         format!("{} runs", each.count)

@@ -67,6 +67,9 @@ fn status(project: &Project, summary: &Summary) -> Reply {
     if summary.mounts.iter().any(|(path, read_only)| *read_only || *path != summary.working_directory) {
         lines.push(format!("mounts: {}", summary.mounts.iter().map(mount).collect::<Vec<_>>().join(", ")));
     }
+    if summary.backend == "virtual" {
+        lines.push("embedded shell: a subset of Python, and no real programs or network".to_owned());
+    }
     lines.extend(warnings(summary));
     let mut fields = fields(summary);
     briefing::add(project, summary, &mut lines, &mut fields);
