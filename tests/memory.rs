@@ -61,7 +61,7 @@ pub fn a_search_covers_notes_commands_both_streams_and_paths() {
     assert_has!(
         world.serve_text().ok("read_traces", json!({ "search": "okapi" })).text,
         "exit_code=2",
-        "[created zephyr.txt; checkpoint_id=c1]"
+        "[created zephyr.txt; checkpoint_id=c1]\nin its output: okapi"
     );
 }
 

@@ -4,6 +4,7 @@ use dsh_sdk::trace::{Entry, Selector};
 use dsh_sdk::{Value, json};
 
 const CONTENT_CHARS: usize = 2000;
+const MATCH_CHARS: usize = 200;
 
 const FILE_TOOLS: [&str; 3] = ["write_file", "edit_file", "apply_patch"];
 
@@ -54,6 +55,8 @@ pub struct Shown {
     pub exit_code: bool,
     pub duration: bool,
     pub output_chars: Option<usize>,
+    /// What was searched for, in lower case.
+    pub words: Vec<String>,
 }
 
 pub struct Event<'a> {
@@ -126,6 +129,9 @@ impl Event<'_> {
             fields["task_id"] = json!(entry.subject);
         }
 
+        let output: String =
+            ["stdout", "stderr", "reply"].iter().filter_map(|part| outcome[part].as_str()).collect();
+        let matched = matching_line(&shown.words, &content, &output);
         if shown.content && !content.is_empty() {
             fields["content"] = json!(content);
             lines.push(content);
@@ -143,14 +149,21 @@ impl Event<'_> {
             fields["error"] = json!(error);
         }
         if let Some(limit) = shown.output_chars {
-            let output: String =
-                ["stdout", "stderr", "reply"].iter().filter_map(|part| outcome[part].as_str()).collect();
             let output = shorten(&output, limit);
             lines.extend((!output.is_empty()).then(|| format!("output:\n{output}")));
             fields["output"] = json!(output);
+        } else if let Some(line) = matched {
+            lines.push(format!("in its output: {line}"));
+            fields["matching_output"] = json!(line);
         }
         (lines.join("\n").trim_end().to_owned(), fields)
     }
+}
+
+/// Why an entry was found, if its content does not tell.
+fn matching_line(words: &[String], content: &str, output: &str) -> Option<String> {
+    let word = words.iter().find(|word| !content.to_lowercase().contains(*word))?;
+    output.lines().find(|line| line.to_lowercase().contains(word)).map(|line| shorten(line, MATCH_CHARS))
 }
 
 fn changes(list: &Value) -> String {

@@ -49,6 +49,7 @@ struct ReadTraces {
 fn read_traces(args: ReadTraces, project: &Project) -> Result<Reply> {
     let limit = args.limit.unwrap_or(20).min(MAX_LIMIT) as u32;
     let search = args.search.filter(|search| !search.trim().is_empty());
+    let words = search.iter().flat_map(|search| search.split_whitespace()).map(str::to_lowercase).collect();
     let selectors = event::selectors(args.r#type.as_deref(), search.is_some());
     let found = trace::read(project, &Query { selectors, search, skip: args.skip, limit: limit + 1 })?;
 
@@ -59,6 +60,7 @@ fn read_traces(args: ReadTraces, project: &Project) -> Result<Reply> {
         exit_code: asked("exit_code").unwrap_or(false),
         duration: asked("duration").unwrap_or(false),
         output_chars: asked("output").unwrap_or(false).then_some(output_chars),
+        words,
     };
     let (mut texts, mut entries, mut used) = (Vec::new(), Vec::new(), 0);
     for entry in found.iter().take(limit as usize) {
