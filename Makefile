@@ -55,9 +55,7 @@ lint: python
 	@scripts/lint-python.sh
 	@scripts/lint-licences.sh
 
-# The benchmark's own build of dsh makes the images, since it differs from a plain one in its features.
-bench:
-	@$(CARGO) bench --locked --bench speed --no-run
+bench: build
 	@scripts/images.sh "$(DSH)" default builder
 	@scripts/python-env.sh bench-venv tests/bench/requirements.txt
 	@$(CARGO) bench --locked --bench speed -- $(ARGS)
