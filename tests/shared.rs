@@ -60,6 +60,7 @@ suite! {
         undo::a_whole_checkpoint_brings_back_the_disk_and_the_home_folder,
         undo::a_fork_is_a_whole_and_independent_copy,
         undo::people_review_and_undo_from_the_command_line,
+        undo::a_command_or_a_copy_has_its_checkpoint_by_the_time_it_returns,
         undo::any_operations_and_then_a_restore_give_back_the_tree,
     ]
 }
@@ -77,6 +78,7 @@ suite! {
         undo::edits_on_the_host_are_captured_and_a_restore_stays_in_the_workspace,
         undo::a_whole_checkpoint_brings_back_the_disk_and_the_home_folder,
         undo::a_fork_is_a_whole_and_independent_copy,
+        undo::a_command_or_a_copy_has_its_checkpoint_by_the_time_it_returns,
         undo::any_operations_and_then_a_restore_give_back_the_tree,
     ]
 }

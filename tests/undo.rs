@@ -350,6 +350,20 @@ pub fn people_review_and_undo_from_the_command_line() {
 }
 
 #[test]
+pub fn a_command_or_a_copy_has_its_checkpoint_by_the_time_it_returns() {
+    let world = World::new();
+    let newest = || world.ok(&["checkpoint", "--list"]).lines().nth(1).unwrap_or_default().to_owned();
+    // Enough that saving it takes longer than starting the next dsh.
+    world.ok(&["exec", "for n in $(seq 300); do seq $n 2000 > $n; done"]);
+    assert_has!(newest(), "300    for n in");
+    for number in 0..300 {
+        world.write(&format!("tree/{number}"), format!("{number}\n").repeat(2000));
+    }
+    world.ok(&["cp", world.path("tree").to_str().unwrap(), ":tree"]);
+    assert_has!(newest(), "300    copy to");
+}
+
+#[test]
 pub fn any_operations_and_then_a_restore_give_back_the_tree() {
     let path = || {
         prop::collection::vec(prop::sample::select(&["a", "b", "c d", ".git"][..]), 1..4)

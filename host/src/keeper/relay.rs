@@ -4,10 +4,10 @@
 use std::io;
 
 use dsh_protocol::mux::Channel;
-use dsh_protocol::process::{Progress, Run};
+use dsh_protocol::process::{Output, Progress, Run};
 use dsh_protocol::{Request, message};
 use serde::de::IgnoredAny;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, BufReader};
 
 use super::client::Stream;
 use super::link::{self, Helper};
@@ -72,11 +72,20 @@ impl Process {
                 (forwarded, None)
             }
         };
-        let joined = self.join(forwarded, stream, goes_on).await;
-        if let Some(cause) = streaming {
-            witness.end_stream(helper, &cause).await;
+        let passed = async {
+            let Some(mut channel) = self.pass_answer(forwarded, &mut stream).await? else { return Ok(()) };
+            if let Some(cause) = &streaming {
+                self.attend(helper, cause, stream, channel).await?;
+            } else if goes_on {
+                tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut channel, BUFFER, BUFFER).await?;
+            }
+            Ok(())
+        };
+        let passed = passed.await;
+        if let Some(cause) = &streaming {
+            witness.end_stream(helper, cause).await;
         }
-        joined
+        passed
     }
 
     async fn begin(&self, helper: &Helper, request: &[u8], cause: Cause, background: bool) -> Forwarded {
@@ -89,21 +98,51 @@ impl Process {
         forwarded
     }
 
-    /// Passes on the answer, and then whatever else either side has to say.
-    async fn join(&self, forwarded: Forwarded, mut stream: Stream, goes_on: bool) -> io::Result<()> {
-        let Ok((answer, mut channel)) = forwarded else {
+    /// Returns the channel on which the helper answered, if it did.
+    async fn pass_answer(&self, forwarded: Forwarded, stream: &mut Stream) -> io::Result<Option<Channel>> {
+        let Ok((answer, channel)) = forwarded else {
             let fault = match self.link.helper(false).await {
                 Ok(_) => Fault::interrupted(
                     "The sandbox's helper was killed or went wrong during this call, which may or may not have taken effect. It is back now.",
                 ),
                 Err(_) => link::stopped(),
             };
-            return message::write(&mut stream, &Err::<(), _>(fault)).await;
+            return message::write(stream, &Err::<(), _>(fault)).await.map(|()| None);
         };
-        stream.write_all(&answer).await?;
-        if !goes_on {
-            return Ok(());
-        }
-        tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut channel, BUFFER, BUFFER).await.map(drop)
+        stream.write_all(&answer).await.map(|()| Some(channel))
+    }
+
+    /// Carries an attached task or a copy. The message that ends it waits until its changes are saved.
+    async fn attend(
+        &self,
+        helper: &Helper,
+        cause: &Cause,
+        stream: Stream,
+        channel: Channel,
+    ) -> io::Result<()> {
+        let ((from_caller, mut to_caller), (mut from_helper, mut to_helper)) =
+            (tokio::io::split(stream), tokio::io::split(channel));
+        let input = async {
+            // Whichever side has left, the helper's messages say how it ended.
+            let _ =
+                tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, from_caller), &mut to_helper).await;
+            let _ = to_helper.shutdown().await;
+            std::future::pending().await
+        };
+        let output = async {
+            loop {
+                let message = message::read_raw(&mut from_helper).await?;
+                match cause.task.is_some().then(|| message::decode(&message)).transpose()? {
+                    Some(Output::Data(_)) => {
+                        to_caller.write_all(&message).await?;
+                        continue;
+                    }
+                    Some(Output::Ended(progress)) => self.witness.saw(helper, &progress.task).await,
+                    None => self.witness.end_stream(helper, cause).await,
+                }
+                return to_caller.write_all(&message).await;
+            }
+        };
+        tokio::select! { ended = output => ended, never = input => never }
     }
 }
