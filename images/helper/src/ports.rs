@@ -99,6 +99,11 @@ mod tests {
         let address = listener.local_addr().unwrap();
         assert!(Ports::default().scan().contains(&address));
         drop(listener);
-        assert!(!Ports::default().scan().contains(&address));
+        // A child of another test holds the socket between its fork and its exec.
+        let is_gone = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(10));
+            !Ports::default().scan().contains(&address)
+        };
+        assert!((0..1000).any(is_gone));
     }
 }
