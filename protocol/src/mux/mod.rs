@@ -11,6 +11,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream, Join};
 use tokio::sync::{Semaphore, mpsc};
@@ -22,6 +23,9 @@ const WINDOW: usize = 512 << 10;
 
 /// Frames waiting for the wire. Senders take turns, so a short queue keeps small calls quick.
 const QUEUE: usize = 8;
+
+/// How long the last frame of a channel waits for company. Alone, it would wake the engine just as a reply is due.
+const LINGER: Duration = Duration::from_millis(2);
 
 /// One stream. It reads end-of-file, and fails to write, once the other side or the wire is gone.
 pub type Channel = Join<DuplexStream, DuplexStream>;
@@ -153,6 +157,11 @@ impl Mux {
         let _ = self.queue.send((id, Frame::Finish)).await;
     }
 
+    /// Whether it ends a channel that the other side has finished with.
+    fn is_last(&self, id: u32, frame: &Frame) -> bool {
+        *frame == Frame::Finish && !self.halves().incoming.contains_key(&id)
+    }
+
     /// Acts on a frame. Frames for a direction that has ended are late, not wrong.
     fn receive(&self, id: u32, frame: Frame, opened: impl FnOnce(u32) -> io::Result<()>) -> io::Result<()> {
         match frame {
@@ -201,6 +210,9 @@ impl Driver {
         let writing = async {
             let (mut frames, mut bytes) = (Vec::new(), Vec::new());
             while queue.recv_many(&mut frames, QUEUE).await > 0 {
+                if frames.iter().all(|(id, frame)| self.0.is_last(*id, frame)) {
+                    let _ = tokio::time::timeout(LINGER, queue.recv_many(&mut frames, QUEUE)).await;
+                }
                 // Lets the frames that belong with these join them, since each write wakes the engine.
                 tokio::task::yield_now().await;
                 frames.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(QUEUE));

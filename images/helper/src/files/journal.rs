@@ -7,9 +7,14 @@
 //! | `staging` | new content is written beside its target | remove it |
 //! | `applying` | targets change, and the old content is kept | put the old content back |
 //! | `done` | the old content is removed | finish that |
+//!
+//! One file that is renamed into place is whole or absent by itself. For that, the usual case, the file
+//! `scratch` only names the new content, up to a NUL, so that recovery can remove it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata, OpenOptions, Permissions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -22,6 +27,10 @@ use serde::{Deserialize, Serialize};
 const STAGING: &str = "staging";
 const APPLYING: &str = "applying";
 const DONE: &str = "done";
+const SCRATCH: &str = "scratch";
+
+/// Called between any two effects, for tests to stop at.
+type Checkpoint<'a> = &'a mut dyn FnMut() -> Result<(), Fault>;
 
 #[derive(Clone)]
 pub struct Journal {
@@ -98,7 +107,13 @@ impl Journal {
     }
 
     pub fn run(&self, steps: &[Step<'_>]) -> Result<(), Fault> {
-        let result = self.attempt(steps, &mut || Ok(()));
+        let result = match steps {
+            [Step { method: Method::Create | Method::Replace, .. }] => {
+                let Err(fault) = self.swap(steps, &mut || Ok(())) else { return Ok(()) };
+                Err(fault)
+            }
+            _ => self.attempt(steps, &mut || Ok(())),
+        };
         match (result, self.recover()) {
             (Err(fault), Err(stuck)) => {
                 Err(Fault::failed(format!("{fault} Undoing the rest failed too: {stuck}")))
@@ -107,15 +122,26 @@ impl Journal {
         }
     }
 
-    /// Goes as far as `done`. `checkpoint` is called between any two effects, for tests to stop at.
-    fn attempt(
-        &self,
-        steps: &[Step<'_>],
-        checkpoint: &mut dyn FnMut() -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let record = Record { tag: format!("{:x}", since_epoch.as_nanos()), steps };
-        let own = |error| Fault::io("Cannot write the sandbox's journal", &error);
+    /// Creates or replaces one file.
+    fn swap(&self, only: &[Step<'_>], checkpoint: Checkpoint<'_>) -> Result<(), Fault> {
+        let placed = &self.place(&new_tag(), only)[0];
+        // Writing over the last name is far cheaper than making a file or cutting one.
+        let note =
+            OpenOptions::new().write(true).create(true).truncate(false).open(self.folder.join(SCRATCH));
+        let name = [placed.staged.as_os_str().as_bytes(), b"\0"].concat();
+        note.and_then(|mut note| note.write_all(&name)).map_err(own)?;
+        placed.stage().map_err(|error| placed.fault(&error))?;
+        checkpoint()?;
+        match placed.step.method {
+            Method::Replace => fs::rename(&placed.staged, &placed.step.path),
+            _ => placed.apply(),
+        }
+        .map_err(|error| placed.fault(&error))
+    }
+
+    /// Goes as far as `done`.
+    fn attempt(&self, steps: &[Step<'_>], checkpoint: Checkpoint<'_>) -> Result<(), Fault> {
+        let record = Record { tag: new_tag(), steps };
         let json = serde_json::to_vec(&record).map_err(io::Error::from).map_err(own)?;
         fs::write(self.folder.join(STAGING), json).map_err(own)?;
         let placed = self.place(&record.tag, steps);
@@ -134,6 +160,12 @@ impl Journal {
 
     /// Brings the last commit, however far it got, to all or nothing, and clears the journal.
     pub fn recover(&self) -> Result<(), Fault> {
+        let scratch = fs::read(self.folder.join(SCRATCH)).unwrap_or_default();
+        if let Some(end) = scratch.iter().position(|&byte| byte == 0)
+            && scratch[..end].ends_with(b"-0.new")
+        {
+            let _ = fs::remove_file(OsStr::from_bytes(&scratch[..end]));
+        }
         let stored = |phase| Some((phase, fs::read(self.folder.join(phase)).ok()?));
         let Some((mut phase, json)) = [DONE, APPLYING, STAGING].into_iter().find_map(stored) else {
             return Ok(());
@@ -173,6 +205,14 @@ impl Journal {
         };
         steps.iter().enumerate().map(place).collect()
     }
+}
+
+fn new_tag() -> String {
+    format!("{:x}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos())
+}
+
+fn own(error: io::Error) -> Fault {
+    Fault::io("Cannot write the sandbox's journal", &error)
 }
 
 impl Placed<'_> {
@@ -297,6 +337,23 @@ mod tests {
                 (path.strip_prefix(root).unwrap().into(), fs::read_to_string(&path).unwrap_or_default())
             })
             .collect()
+    }
+
+    #[test]
+    fn one_file_that_is_cut_off_leaves_nothing_behind() {
+        let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (journal, path) = (Journal::new(state.path().into()), root.path().join("file"));
+        // Its longer name stays in the note, behind the next.
+        journal
+            .run(&[Step::new(Method::Create, root.path().join("a/../file"), None, None, b"old")])
+            .unwrap_err();
+        journal.run(&[Step::new(Method::Create, path.clone(), None, None, b"old")]).unwrap();
+        let old = tree(root.path());
+        let step = Step::new(Method::Replace, path.clone(), path.metadata().ok().as_ref(), None, b"new");
+        journal.swap(&[step], &mut || Err(Fault::failed("killed"))).unwrap_err();
+        assert_eq!(tree(root.path()).len(), 2);
+        journal.recover().unwrap();
+        assert_eq!(tree(root.path()), old);
     }
 
     /// Stops a commit of every kind of step at each point in turn, as a kill would.

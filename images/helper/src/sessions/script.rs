@@ -46,7 +46,9 @@ pub fn driver(dialect: Dialect) -> String {
         // `command .` would keep a syntax error or `set -e` from ending the script.
         Dialect::Posix => (":", ".", "set; command export -p", ":", ":"),
     };
-    let to_dump = format!(">>/dev/fd/{DUMP_FD} 2>/dev/null");
+    // Other shells can name only the first ten descriptors.
+    let dump_file = if dialect == Dialect::Bash { "&" } else { ">/dev/fd/" };
+    let to_dump = format!(">{dump_file}{DUMP_FD} 2>/dev/null");
     let end = format!("{b} printf \"\\000\"");
     let dump = format!(
         "unset -f {b}; {b} set +eux; {traps}; {end}; {b} pwd; {end}; {variables}; {end}; {functions}; {end}; {b} alias; {end}; {PRIVATE}saved=1"

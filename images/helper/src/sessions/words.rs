@@ -8,8 +8,10 @@ pub struct Statement<'a> {
 }
 
 pub fn statements(mut text: &[u8]) -> impl Iterator<Item = Statement<'_>> {
+    // Every command has two listings read, and growing each word from nothing would be most of that work.
+    let room = || Vec::with_capacity(64);
     std::iter::from_fn(move || {
-        let (start, mut words, mut word) = (text, Vec::new(), Vec::new());
+        let (start, mut words, mut word) = (text, Vec::new(), room());
         text.first()?;
         loop {
             let length = start.len() - text.len();
@@ -18,7 +20,7 @@ pub fn statements(mut text: &[u8]) -> impl Iterator<Item = Statement<'_>> {
                     words.push(word);
                     return Some(Statement { source: &start[..length], words });
                 }
-                Some(b' ') => words.push(std::mem::take(&mut word)),
+                Some(b' ') => words.push(std::mem::replace(&mut word, room())),
                 Some(b'\\') => word.extend(text.split_off_first()),
                 Some(b'\'') => quoted(&mut text, b'\'', &mut word, |_, word| word.push(b'\\')),
                 Some(b'"') => {
