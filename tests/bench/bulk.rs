@@ -59,7 +59,7 @@ pub fn run() {
         let sum = |pids: &[i32], each: &dyn Fn(i32) -> u64| pids.iter().copied().map(each).sum::<u64>();
         print_memory(
             &label("Server and keeper, idle (RSS)"),
-            sum(&ours, &|pid| memory_kib(pid, "VmRSS:")),
+            sum(&ours, &|pid| memory_kib(pid, "VmRSS")),
             50,
         );
         print_memory(&label("The helper's processes, idle (PSS)"), sum(&helper, &proportional_kib), 4);
@@ -70,7 +70,7 @@ pub fn run() {
         client.sh(&format!("yes 'a line of output' | head -c {}", 2 * GIGABYTE));
         print_memory(
             &label("Server and keeper, peak in 2 GB of output"),
-            sum(&ours, &|pid| memory_kib(pid, "VmHWM:")),
+            sum(&ours, &|pid| memory_kib(pid, "VmHWM")),
             80,
         );
     }

@@ -32,7 +32,11 @@ pub fn furnished(size: usize) -> (World, Client) {
 }
 
 /// Runs each kind of work at each size, in turns with the baseline. `work` returns the time that counts.
-fn measure(kinds: &[(&str, f64)], per_turn: usize, mut work: impl FnMut(usize, &World, &mut Client) -> f64) {
+fn measure(
+    kinds: &[(&str, Option<f64>)],
+    per_turn: usize,
+    mut work: impl FnMut(usize, &World, &mut Client) -> f64,
+) {
     let (mut exec, mut all) =
         (Samples::default(), vec![[Samples::default(), Samples::default()]; kinds.len()]);
     let mut worlds = [1, 10].map(furnished);
@@ -48,16 +52,17 @@ fn measure(kinds: &[(&str, f64)], per_turn: usize, mut work: impl FnMut(usize, &
     }
     exec.print("E: one Docker Engine exec of `echo hi`", "baseline");
     for ((name, most), [usual, large]) in kinds.iter().zip(all) {
-        usual.compare(name, ("E", &exec), Some(*most));
-        large.compare("… at ten times the size", ("E", &exec), Some(*most));
+        usual.compare(name, ("E", &exec), *most);
+        large.compare("… at ten times the size", ("E", &exec), *most);
     }
 }
 
 pub fn run() {
     let kinds = [
-        ("`bash`, `echo hi`", 1.0 / 20.0),
-        ("`write_file`, 4 KB", 1.0 / 30.0),
-        ("`edit_file`, 4 KB", 1.0 / 30.0),
+        ("`bash`, `echo hi`", Some(1.0 / 20.0)),
+        ("`write_file`, 4 KB", Some(1.0 / 30.0)),
+        ("`edit_file`, 4 KB", Some(1.0 / 30.0)),
+        ("Without dsh: `bash -c 'echo hi'` from inside the container", None),
     ];
     let mut round = 0;
     measure(&kinds, 100, |kind, world, client| {
@@ -69,6 +74,7 @@ pub fn run() {
                 "write_file",
                 json!({ "path": "file", "content": "filler line\n".repeat(341) + &format!("round {round}"), "overwrite": true }),
             ),
+            3 => return bare_bash(client),
             _ => {
                 let text = fs::read_to_string(world.workspace("file")).unwrap();
                 (
@@ -81,12 +87,18 @@ pub fn run() {
     });
 }
 
+/// The last of a few, by the sandbox's own clock, so that the call around it has settled.
+fn bare_bash(client: &mut Client) -> f64 {
+    let script = "for _ in 1 2 3 4; do from=${EPOCHREALTIME/.}; bash -c 'echo hi' >/dev/null; done; echo $((${EPOCHREALTIME/.} - from))";
+    client.sh(script).trim().parse::<f64>().unwrap() / 1000.0
+}
+
 pub fn life_cycle() {
     let kinds = [
-        ("Process start to `tools/list` answered", 1.0 / 3.0),
-        ("The same with an empty cache", 1.0 / 3.0),
-        ("A new server's first command, from process start", 2.0),
-        ("Stopping a project", 10.0),
+        ("Process start to `tools/list` answered", Some(1.0 / 3.0)),
+        ("The same with an empty cache", Some(1.0 / 3.0)),
+        ("A new server's first command, from process start", Some(2.0)),
+        ("Stopping a project", Some(10.0)),
     ];
     measure(&kinds, 2, |kind, world, client| {
         let mut server = None;

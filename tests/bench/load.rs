@@ -45,8 +45,8 @@ pub fn run() {
                 times.extend(threads.into_iter().flat_map(|thread| thread.join().unwrap()));
             })
         });
-        let keepers: u64 = world.keepers().into_iter().map(|pid| memory_kib(pid, "RssAnon:")).sum();
-        memory.push([memory_kib(server.pid(), "RssAnon:"), keepers / USERS as u64]);
+        let keepers: u64 = world.keepers().into_iter().map(|pid| memory_kib(pid, "RssAnon")).sum();
+        memory.push([memory_kib(server.pid(), "RssAnon"), keepers / USERS as u64]);
     }
     let rate = CALLS as f64 / elapsed * 1000.0;
     times.print(

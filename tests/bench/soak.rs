@@ -69,7 +69,7 @@ fn figures(world: &World, client: &Client) -> [(&'static str, u64, u64); 5] {
         (
             "memory of server, keeper and helper, KiB",
             4096,
-            all.iter().map(|pid| memory_kib(*pid, "RssAnon:")).sum(),
+            all.iter().map(|pid| memory_kib(*pid, "RssAnon")).sum(),
         ),
         ("their descriptors", 4, count("fd")),
         ("processes in the container", 1, processes(world, "").len() as u64),
