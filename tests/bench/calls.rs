@@ -89,7 +89,7 @@ pub fn run() {
 
 /// The last of a few, by the sandbox's own clock, so that the call around it has settled.
 fn bare_bash(client: &mut Client) -> f64 {
-    let script = "for _ in 1 2 3 4; do from=${EPOCHREALTIME/.}; bash -c 'echo hi' >/dev/null; done; echo $((${EPOCHREALTIME/.} - from))";
+    let script = "(for _ in 1 2 3 4; do from=${EPOCHREALTIME/.}; bash -c 'echo hi' >/dev/null; done; echo $((${EPOCHREALTIME/.} - from)))";
     client.sh(script).trim().parse::<f64>().unwrap() / 1000.0
 }
 
