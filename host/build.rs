@@ -26,7 +26,8 @@ const SOURCES: [&str; 8] = [
 ];
 
 const WASM: &str = "wasm32-unknown-unknown";
-const PROFILE: &str = "embedded";
+const GUEST_PROFILE: &str = "embedded";
+const HELPER_PROFILE: &str = "helper";
 
 fn main() -> Result<()> {
     let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).parent().ok_or("no workspace")?.to_owned();
@@ -60,7 +61,7 @@ fn main() -> Result<()> {
 
 fn build_guests(root: &Path, target_dir: &Path) -> Result<PathBuf> {
     let target_dir = target_dir.join("guests");
-    let mut cargo = nested_cargo(root, &target_dir, WASM)?;
+    let mut cargo = nested_cargo(root, &target_dir, WASM, GUEST_PROFILE)?;
     cargo.env("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER", "wasm-component-ld");
     // The JavaScript engine links `getrandom` and never calls it; this target has no source for it.
     cargo.env("RUSTFLAGS", r#"--cfg getrandom_backend="unsupported""#);
@@ -76,7 +77,7 @@ fn build_guests(root: &Path, target_dir: &Path) -> Result<PathBuf> {
         .into());
     }
     run(cargo)?;
-    Ok(target_dir.join(WASM).join(PROFILE))
+    Ok(target_dir.join(WASM).join(GUEST_PROFILE))
 }
 
 /// Statically linked, so that it runs in any image.
@@ -91,17 +92,17 @@ fn build_helper(root: &Path, target_dir: &Path) -> Result<PathBuf> {
         return Err(format!("the helper runs in Linux containers: run `rustup target add {musl}`").into());
     };
     let target_dir = target_dir.join("helper");
-    let mut cargo = nested_cargo(root, &target_dir, &target)?;
+    let mut cargo = nested_cargo(root, &target_dir, &target, HELPER_PROFILE)?;
     cargo.arg("--package=dsh-helper").env("RUSTFLAGS", flags);
     run(cargo)?;
-    Ok(target_dir.join(target).join(PROFILE).join("dsh-helper"))
+    Ok(target_dir.join(target).join(HELPER_PROFILE).join("dsh-helper"))
 }
 
-fn nested_cargo(root: &Path, target_dir: &Path, target: &str) -> Result<Command> {
+fn nested_cargo(root: &Path, target_dir: &Path, target: &str, profile: &str) -> Result<Command> {
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo
         .current_dir(root)
-        .args(["build", "--profile", PROFILE, "--target", target, "--target-dir"])
+        .args(["build", "--profile", profile, "--target", target, "--target-dir"])
         .arg(target_dir);
     for outer in [
         "RUSTFLAGS",

@@ -302,10 +302,12 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
 
     /// Worth calling once for each task, off the path of its reply.
     pub fn forget_old(&self) {
+        // Adding up the logs, or removing one, takes a good part of what a quick command does.
+        if !self.forgettings.fetch_add(1, Ordering::Relaxed).is_multiple_of(8) {
+            return;
+        }
         let mut all = lock(&self.all);
-        // Adding up the logs takes longer than a quick command does.
-        let is_due = self.forgettings.fetch_add(1, Ordering::Relaxed).is_multiple_of(8);
-        let mut bytes: u64 = if is_due { all.iter().map(|task| task.stored_bytes()).sum() } else { 0 };
+        let mut bytes: u64 = all.iter().map(|task| task.stored_bytes()).sum();
         while (all.len() > KEPT_TASKS || bytes > KEPT_BYTES)
             && let Some(oldest) = all.iter().position(|task| task.control().is_none())
             && let Some(task) = all.remove(oldest)

@@ -61,7 +61,8 @@ fn work(line: &Arc<Line>) -> io::Result<()> {
             .filter(|shell| shell.launch == job.launch)
             .unwrap_or_else(|| Shell::new(line, &job.launch));
         line.tell(&Report::Ended(runtime.block_on(shell.run(&job)).into()))?;
-        // No shell runs twice, and making one takes longer than most commands do.
+        // No shell runs twice, and making one takes longer than most commands do. The reply goes first.
+        std::thread::yield_now();
         drop(shell);
         spare = Some(Shell::new(line, &job.launch));
     }

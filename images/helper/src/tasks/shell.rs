@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use dsh_protocol::process::{Launch, WindowSize};
 use dsh_protocol::{Fault, HOME_DIR};
@@ -28,8 +29,11 @@ use crate::{lock, proxy};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// With two, one is ready even when commands follow each other at once.
-const SPARES: usize = 2;
+/// One spare is enough, until commands follow each other faster than shells can start.
+const RUSH: Duration = Duration::from_millis(50);
+const SPARES_IN_A_RUSH: usize = 4;
+
+const IDLE_SUPERVISORS: usize = 2;
 
 /// For output that a program reads: no pager, no decoration, nothing held back in a buffer.
 const PLAIN_OUTPUT: &[(&str, &str)] =
@@ -62,6 +66,7 @@ pub struct Shells {
     spares: Mutex<VecDeque<(Launch, Shell)>>,
     /// Those whose last task had [`Mode::Pipes`].
     idle: Mutex<Vec<(Launch, Supervisor)>>,
+    last_prepared: Mutex<Option<Instant>>,
 }
 
 pub struct Shell {
@@ -99,7 +104,13 @@ impl Control {
 
 impl Shells {
     pub fn new(user: User, user_name: String) -> Self {
-        Self { user, user_name, spares: Mutex::default(), idle: Mutex::default() }
+        Self {
+            user,
+            user_name,
+            spares: Mutex::default(),
+            idle: Mutex::default(),
+            last_prepared: Mutex::default(),
+        }
     }
 
     pub fn take(&self, launch: &Launch, mode: Mode) -> Result<Shell, Fault> {
@@ -118,8 +129,10 @@ impl Shells {
         for _ in 0..6 {
             tokio::task::yield_now().await;
         }
+        let is_rush =
+            lock(&self.last_prepared).replace(Instant::now()).is_some_and(|last| last.elapsed() < RUSH);
         let mut spares = lock(&self.spares);
-        while spares.len() < SPARES
+        while spares.len() < if is_rush { SPARES_IN_A_RUSH } else { 1 }
             && let Ok(shell) = self.spawn(launch, Mode::Pipes)
         {
             spares.push_back((launch.clone(), shell));
@@ -129,7 +142,7 @@ impl Shells {
     /// Keeps the supervisor of a task that ended in good order, for another.
     pub fn recycle(&self, launch: Launch, shell: Shell) {
         let mut idle = lock(&self.idle);
-        if shell.mode == Mode::Pipes && idle.len() < SPARES {
+        if shell.mode == Mode::Pipes && idle.len() < IDLE_SUPERVISORS {
             idle.push((launch, shell.supervisor));
         }
     }
