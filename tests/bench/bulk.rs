@@ -35,13 +35,11 @@ fn cpu_nanoseconds(pid: i32) -> u64 {
     threads.filter_map(read).filter_map(|line| line.split(' ').next()?.parse::<u64>().ok()).sum()
 }
 
-fn print_memory(work: &str, kib: u64, most_mib: u64) {
-    row(
-        work,
-        &format!("{:.1} MiB", kib as f64 / 1024.0),
-        "",
-        &verdict(&format!("{most_mib} MiB"), kib <= most_mib << 10),
-    );
+/// `apart_kib` counts a shared page once for each process, as `ps` does.
+fn print_memory(work: &str, kib: u64, most_mib: u64, apart_kib: u64) {
+    let mib = |kib| format!("{:.1} MiB", kib as f64 / 1024.0);
+    let verdict = verdict(&format!("{most_mib} MiB"), kib <= most_mib << 10);
+    row(work, &mib(kib), "", &format!("{verdict}; RSS adds up to {}", mib(apart_kib)));
 }
 
 pub fn run() {
@@ -57,22 +55,30 @@ pub fn run() {
         let (ours, helper) =
             ([client.pid(), world.keeper("default").unwrap()], processes(&world, "dsh-helper"));
         let sum = |pids: &[i32], each: &dyn Fn(i32) -> u64| pids.iter().copied().map(each).sum::<u64>();
+        let shared = || sum(&ours, &proportional_kib);
+        let apart = |field| sum(&ours, &|pid| memory_kib(pid, field));
+        print_memory(&label("Server and keeper, idle"), shared(), 50, apart("VmRSS"));
+        let helper_apart = sum(&helper, &|pid| memory_kib(pid, "VmRSS"));
         print_memory(
-            &label("Server and keeper, idle (RSS)"),
-            sum(&ours, &|pid| memory_kib(pid, "VmRSS")),
-            50,
+            &label("The helper's processes, idle"),
+            sum(&helper, &proportional_kib),
+            4,
+            helper_apart,
         );
-        print_memory(&label("The helper's processes, idle (PSS)"), sum(&helper, &proportional_kib), 4);
         let before = sum(&helper, &cpu_nanoseconds);
         std::thread::sleep(Duration::from_secs(5));
         let spent = sum(&helper, &cpu_nanoseconds) - before;
         row(&label("Their CPU time in 5 s"), &format!("{spent} ns"), "", &verdict("none", spent == 0));
-        client.sh(&format!("yes 'a line of output' | head -c {}", 2 * GIGABYTE));
-        print_memory(
-            &label("Server and keeper, peak in 2 GB of output"),
-            sum(&ours, &|pid| memory_kib(pid, "VmHWM")),
-            80,
-        );
+        let mut peak = 0;
+        std::thread::scope(|scope| {
+            let flood =
+                scope.spawn(|| client.sh(&format!("yes 'a line of output' | head -c {}", 2 * GIGABYTE)));
+            while !flood.is_finished() {
+                std::thread::sleep(Duration::from_millis(10));
+                peak = peak.max(shared());
+            }
+        });
+        print_memory(&label("Server and keeper, peak in 2 GB of output"), peak, 80, apart("VmHWM"));
     }
     let world = World::new();
     transfers(&world, &mut world.serve());

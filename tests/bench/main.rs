@@ -92,7 +92,16 @@ fn tools() {
     client.sh("true");
     let exec = &Samples::from_iter(engine_exec(&world.container("default"), 30));
     exec.print("E, again", "baseline");
-    let start_up = || Samples::of(60, |_| assert!(!world.serve_text().tools().is_empty()));
+    let start_up = || -> Samples {
+        let once = |_| {
+            // Ending the server and freeing its list are no part of it.
+            let (mut server, mut tools) = (None, Vec::new());
+            let time = Samples::time(|| tools = server.insert(world.serve_text()).tools());
+            assert!(!tools.is_empty());
+            time
+        };
+        (0..200).map(once).collect()
+    };
     let bare = start_up();
     bare.print("S: process start to `tools/list` answered", "baseline");
 

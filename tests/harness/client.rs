@@ -163,7 +163,7 @@ impl Client {
     }
 
     pub fn tools(&mut self) -> Vec<Value> {
-        serde_json::from_value(self.request("tools/list", json!({}))["tools"].take()).unwrap()
+        std::mem::take(self.request("tools/list", json!({}))["tools"].as_array_mut().unwrap())
     }
 
     pub fn tool(&mut self, name: &str) -> Option<Value> {
