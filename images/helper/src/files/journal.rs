@@ -166,6 +166,8 @@ impl Journal {
         {
             let _ = fs::remove_file(OsStr::from_bytes(&scratch[..end]));
         }
+        // It may be from a time when the sandbox had another user, and then this one could not write to it.
+        let _ = fs::remove_file(self.folder.join(SCRATCH));
         let stored = |phase| Some((phase, fs::read(self.folder.join(phase)).ok()?));
         let Some((mut phase, json)) = [DONE, APPLYING, STAGING].into_iter().find_map(stored) else {
             return Ok(());
@@ -354,6 +356,7 @@ mod tests {
         assert_eq!(tree(root.path()).len(), 2);
         journal.recover().unwrap();
         assert_eq!(tree(root.path()), old);
+        assert_eq!(tree(state.path()), BTreeMap::new());
     }
 
     /// Stops a commit of every kind of step at each point in turn, as a kill would.
