@@ -1,6 +1,7 @@
 //! The everyday calls and the life cycle, each at a usual size and at ten times that.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use serde_json::json;
 
@@ -9,6 +10,8 @@ use crate::samples::Samples;
 use crate::{engine_exec, history};
 
 const TURNS: usize = 10;
+/// Long enough for the next shell to start ahead of its call, and far shorter than an agent thinks.
+const PAUSE: Duration = Duration::from_millis(20);
 
 /// Times `size`: 2 projects, 1 running task, 5 authored tools, 1,000 files and 10,000 trail entries.
 pub fn furnished(size: usize) -> (World, Client) {
@@ -59,7 +62,8 @@ fn measure(
 
 pub fn run() {
     let kinds = [
-        ("`bash`, `echo hi`", Some(1.0 / 20.0)),
+        ("`bash`, `echo hi`, back to back", Some(1.0 / 20.0)),
+        ("`bash`, `echo hi`, after a pause of 20 ms", Some(1.0 / 20.0)),
         ("`write_file`, 4 KB", Some(1.0 / 30.0)),
         ("`edit_file`, 4 KB", Some(1.0 / 30.0)),
         ("Without dsh: `bash -c 'echo hi'` from inside the container", None),
@@ -69,12 +73,16 @@ pub fn run() {
         // No content is ever the same as before, so each is saved anew.
         round += 1;
         let (tool, arguments) = match kind {
-            0 => return Samples::time(|| assert_eq!(client.sh("echo hi"), "hi\n")),
-            1 => (
+            0 => return echo(client),
+            1 => {
+                thread::sleep(PAUSE);
+                return echo(client);
+            }
+            2 => (
                 "write_file",
                 json!({ "path": "file", "content": "filler line\n".repeat(341) + &format!("round {round}"), "overwrite": true }),
             ),
-            3 => return bare_bash(client),
+            4 => return bare_bash(client),
             _ => {
                 let text = fs::read_to_string(world.workspace("file")).unwrap();
                 (
@@ -85,6 +93,10 @@ pub fn run() {
         };
         Samples::time(|| assert!(client.ok(tool, arguments).text.contains("checkpoint_id")))
     });
+}
+
+fn echo(client: &mut Client) -> f64 {
+    Samples::time(|| assert_eq!(client.sh("echo hi"), "hi\n"))
 }
 
 /// The last of a few, by the sandbox's own clock, so that the call around it has settled.
