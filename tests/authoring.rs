@@ -3,23 +3,24 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{World, docker, eventually};
+use crate::harness::{COMPILER_PATIENCE, Client, World, docker, eventually};
 
 fn tool(name: &str, language: &str, source: &str) -> Value {
     json!({ "name": name, "description": "A test.", "language": language, "source": source })
 }
 
 /// Compilers can outlast a client's usual patience on a busy machine.
-fn patient_world() -> World {
-    let world = World::new();
-    world.configure("reply_after = 170");
-    world
+fn patient_pair() -> (World, Client) {
+    let world = World::new().patient();
+    let mut client = world.serve_text();
+    client.patience = COMPILER_PATIENCE;
+    (world, client)
 }
 
 #[test]
 fn the_guide_s_examples_work_and_last() {
-    let world = patient_world();
-    let (mut client, mut other) = (world.serve_text(), world.serve_text());
+    let (world, mut client) = patient_pair();
+    let mut other = world.serve_text();
     client.sh("seq 3 > \"it's $.txt\"");
     let (guide, path) = (client.ok("describe_tools", json!({})).text, json!({ "path": "it's $.txt" }));
     for language in ["javascript", "shell", "rust", "python"] {
@@ -53,8 +54,7 @@ fn the_guide_s_examples_work_and_last() {
 
 #[test]
 fn every_language_has_the_same_api() {
-    let world = patient_world();
-    let mut client = world.serve_text();
+    let (world, mut client) = patient_pair();
     let javascript = r#"export default async function (args, dsh) {
         dsh.write_file("note", args.word);
         dsh.store_set("runs", (dsh.store_get("runs") ?? 0) + 1);
@@ -125,8 +125,7 @@ def run(args, dsh):
 
 #[test]
 fn errors_are_short_and_use_the_author_s_lines() {
-    let world = patient_world();
-    let mut client = world.serve_text();
+    let (world, mut client) = patient_pair();
     let rust = |line: &str| {
         format!(
             "pub fn run(args: serde_json::Value, _: &dsh_sdk::Project) -> dsh_sdk::Result<serde_json::Value> {{\n\n{line}\nOk(args) }}"
@@ -157,18 +156,19 @@ fn errors_are_short_and_use_the_author_s_lines() {
     }
     assert!(client.tool("broken").is_none());
 
-    world.configure("plugins = { build_time_limit = 3, time_limit = 1 }");
+    world.configure("plugins.build_time_limit = 3");
     let endless = "#[allow(long_running_const_eval)] const X: u64 = { let mut x = 0u64; while x < u64::MAX { x += 1 } x }; let _ = X;";
     assert_has!(
         client.fails("create_tool", tool("broken", "rust", &rust(endless))),
         "stopped at its limit of 3 s"
     );
+    world.configure("plugins.time_limit = 1");
     assert_has!(
         client.fails("create_tool", tool("broken", "javascript", "while (true) {}\nexport default () => 1")),
         "computing for 1 s"
     );
-    world.configure("");
-    client.ok("create_tool", tool("fine", "rust", &rust("")));
+    let _world = world.patient();
+    assert_has!(client.ok("create_tool", tool("fine", "rust", &rust(""))).text, "version 1");
 }
 
 #[test]
@@ -209,9 +209,8 @@ pub fn versions_are_kept_and_the_operator_rolls_back_or_promotes() {
 
 #[test]
 fn an_authored_tool_stays_within_its_project() {
-    let world = patient_world();
+    let (world, mut client) = patient_pair();
     world.ok(&["create", "other"]);
-    let mut client = world.serve_text();
     assert_has!(client.fails("create_tool", tool("bash", "shell", "true")), "built-in plugin `shell`");
     assert_has!(client.fails("create_tool", tool("../x", "shell", "true")), "cannot be a tool's name");
     let reach = r#"use dsh_sdk::{plugins, projects};

@@ -26,17 +26,18 @@ fn relabelled(manifest: serde_json::Value) -> Vec<u8> {
 #[test]
 fn a_plugin_that_misbehaves_costs_one_call() {
     let world = World::new();
-    world.configure("plugins = { time_limit = 1, memory_limit = '64MiB' }");
     world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
     let mut client = world.serve_text();
-    for (mischief, words) in [
-        ("panic", "the sky fell"),
-        ("spin", "computing for 1 s"),
-        ("sleep", "computing for 1 s"),
-        ("eat", "out of memory; its limit is 64.0 MiB"),
-        ("recurse", "stack overflow"),
+    for (mischief, limit, words) in [
+        ("panic", "", "the sky fell"),
+        ("spin", "plugins.time_limit = 1", "computing for 1 s"),
+        ("sleep", "plugins.time_limit = 1", "computing for 1 s"),
+        ("eat", "plugins.memory_limit = '64MiB'", "out of memory; its limit is 64.0 MiB"),
+        ("recurse", "", "stack overflow"),
     ] {
+        world.configure(limit);
         assert_has!(client.fails("misbehave", how(mischief)), words);
+        world.configure("");
         assert_eq!(client.ok("misbehave", how("count")).text, "0");
     }
     let flood = client.ok("misbehave", how("flood")).text;
@@ -222,7 +223,7 @@ fn plugins_come_from_https_and_registries() {
 
 #[test]
 fn a_new_plugin_in_any_language_builds_tests_and_installs() {
-    let world = World::new();
+    let world = World::new().patient();
     for language in ["javascript", "shell", "rust", "python"] {
         let name = format!("my-{language}");
         world.ok(&["plugin", "new", &name, "--language", language]);
@@ -252,7 +253,7 @@ fn a_new_plugin_in_any_language_builds_tests_and_installs() {
 
 #[test]
 fn the_examples_pass_their_own_tests() {
-    let world = World::new();
+    let world = World::new().patient();
     let examples: Vec<_> = fs::read_dir(repository().join("plugins/examples"))
         .unwrap()
         .map(|example| example.unwrap().path())

@@ -20,7 +20,7 @@ fn scripts() -> Vec<(String, String)> {
 
 #[test]
 fn everyday_scripts_do_what_they_do_in_bash() {
-    let (real, embedded) = (World::on(Backend::Docker), World::on(Backend::Sqlite));
+    let (real, embedded) = (World::on(Backend::Docker), World::on(Backend::Sqlite).patient());
     let mut clients = [real.serve(), embedded.serve()];
     let manual = fs::read_to_string(repository().join("docs/virtual.md")).unwrap();
     let (mut alike, mut surprises) = (BTreeSet::new(), Vec::new());

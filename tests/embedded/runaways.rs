@@ -7,7 +7,7 @@ use crate::harness::{Backend, World, eventually, memory_kib};
 
 #[test]
 fn a_runaway_costs_one_call_and_no_data() {
-    let world = World::on(Backend::Sqlite);
+    let world = World::on(Backend::Sqlite).patient();
     world.ok(&["create", "default", "--storage", "memory"]);
     world.set("default", "limits = { max_memory = '200MiB', max_file_size = '2MiB' }");
     let mut client = world.serve();
@@ -44,7 +44,7 @@ fn a_runaway_costs_one_call_and_no_data() {
 
 #[test]
 fn large_results_are_whole() {
-    let world = World::on(Backend::Sqlite);
+    let world = World::on(Backend::Sqlite).patient();
     let mut client = world.serve();
     for (script, expected) in [
         ("seq 300000 | tail -1", "300000"),
@@ -66,7 +66,7 @@ fn large_results_are_whole() {
 
 #[test]
 fn a_limit_that_cuts_a_result_is_a_failure_that_names_it() {
-    let world = World::on(Backend::Sqlite);
+    let world = World::on(Backend::Sqlite).patient();
     let mut client = world.serve();
     for (script, limit) in [
         ("for i in {1..20000}; do touch ran; done", "10000"),

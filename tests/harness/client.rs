@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, PipeReader, Write};
 use std::os::fd::OwnedFd;
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::{Value, json};
@@ -22,6 +22,8 @@ pub struct Client {
     pub meta: Option<Value>,
     /// If it is wanted: all that the server has said, each with the method that it answers.
     pub transcript: Option<Vec<(Value, Option<String>)>>,
+    /// How long it waits for a message.
+    pub patience: Duration,
     methods: HashMap<u64, String>,
     input: Option<Input>,
     output: BufReader<PipeReader>,
@@ -52,7 +54,18 @@ impl Client {
     pub fn over(input: Input, output: PipeReader) -> Self {
         let (input, output) = (Some(input), BufReader::new(output));
         let (server, notifications, meta, transcript, methods, responses) = Default::default();
-        Self { server, notifications, meta, transcript, methods, input, output, responses, last_id: 0 }
+        Self {
+            server,
+            notifications,
+            meta,
+            transcript,
+            patience: PATIENCE,
+            methods,
+            input,
+            output,
+            responses,
+            last_id: 0,
+        }
     }
 
     pub fn connect(command: Command) -> Self {
@@ -111,7 +124,7 @@ impl Client {
                 return value;
             }
             if self.output.buffer().is_empty() {
-                let left = PATIENCE.saturating_sub(started.elapsed()).try_into().unwrap();
+                let left = self.patience.saturating_sub(started.elapsed()).try_into().unwrap();
                 let ready = poll(&mut [PollFd::new(self.output.get_ref(), PollFlags::IN)], Some(&left));
                 assert_ne!(ready, Ok(0), "the server is silent");
             }

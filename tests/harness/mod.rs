@@ -32,6 +32,9 @@ pub const SOCKET: &str = "/var/run/docker.sock";
 /// Generous, since it only ever ends a test that has failed.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
+/// The same for a call that compiles. A Python tool takes 90 CPU seconds on a slow machine, which the tests share.
+pub const COMPILER_PATIENCE: Duration = Duration::from_secs(20 * 60);
+
 /// The compiled built-in components, in the cache that all worlds share.
 static BUILT_IN: OnceLock<Vec<PathBuf>> = OnceLock::new();
 
@@ -161,6 +164,13 @@ impl World {
 
     pub fn configure(&self, toml: &str) {
         self.write("data/config.toml", toml);
+    }
+
+    /// Lets slow calls and compilers finish, so that a test's outcome does not depend on the machine's speed.
+    pub fn patient(self) -> Self {
+        let seconds = COMPILER_PATIENCE.as_secs();
+        self.configure(&format!("reply_after = {seconds}\nplugins.build_time_limit = {seconds}"));
+        self
     }
 
     /// Makes the default project with these settings.
