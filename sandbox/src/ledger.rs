@@ -1,6 +1,5 @@
 //! All tasks of a sandbox: admitting them, finding them, recording their ends, and forgetting old ones.
 
-use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -10,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use dsh_protocol::mux::Channel;
 use dsh_protocol::process::{self as wire, Progress, Start, Status, Wait};
 use dsh_protocol::{Fault, Request};
+use indexmap::IndexMap;
 use tokio::sync::{Notify, watch};
 
 use crate::sessions::{self, Sessions, State};
@@ -43,8 +43,8 @@ const EXIT_KILLED: i32 = 137;
 pub struct Ledger<C, S> {
     sessions: Sessions<S>,
     folder: PathBuf,
-    /// Oldest first.
-    all: Mutex<VecDeque<Arc<Task<C>>>>,
+    /// By id, oldest first.
+    all: Mutex<IndexMap<String, Arc<Task<C>>>>,
     /// Those that still have processes, whether or not they have ended.
     live: Mutex<Vec<Arc<Task<C>>>>,
     stirred: Notify,
@@ -71,12 +71,10 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
     /// `cause` says what became of any tasks that were running.
     pub fn open(state: &Path, cause: &str) -> Arc<Self> {
         let folder = state.join("tasks");
+        let stored = task::load_all(&folder, &format!("{cause} while this ran, so its outcome is unknown."));
         Arc::new(Self {
             sessions: Sessions::open(state.join("sessions")),
-            all: Mutex::new(task::load_all(
-                &folder,
-                &format!("{cause} while this ran, so its outcome is unknown."),
-            )),
+            all: Mutex::new(stored.into_iter().map(|task| (task.id.clone(), task)).collect()),
             folder,
             live: Mutex::default(),
             stirred: Notify::new(),
@@ -158,7 +156,7 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
             note: None,
         };
         let task = Task::create(&self.folder, info, &mask, control);
-        lock(&self.all).push_back(task.clone());
+        lock(&self.all).insert(task.id.clone(), task.clone());
         lock(&self.live).push(task.clone());
         self.stirred.notify_one();
         Ok((task, state))
@@ -166,7 +164,7 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
 
     /// Forgets a task that could not be started after all.
     pub fn withdraw(&self, task: &Task<C>) {
-        lock(&self.all).retain(|each| each.id != task.id);
+        lock(&self.all).shift_remove(&task.id);
         self.retire(task);
         task.delete();
     }
@@ -196,7 +194,7 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
     }
 
     pub fn find(&self, id: &str) -> Result<Arc<Task<C>>, Fault> {
-        lock(&self.all).iter().rev().find(|task| task.id == id).cloned().ok_or_else(|| {
+        lock(&self.all).get(id).cloned().ok_or_else(|| {
             Fault::not_found(format!(
                 "There is no task {id:?} in this project. The last {KEPT_TASKS} are kept."
             ))
@@ -307,10 +305,10 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
             return;
         }
         let mut all = lock(&self.all);
-        let mut bytes: u64 = all.iter().map(|task| task.stored_bytes()).sum();
+        let mut bytes: u64 = all.values().map(|task| task.stored_bytes()).sum();
         while (all.len() > KEPT_TASKS || bytes > KEPT_BYTES)
-            && let Some(oldest) = all.iter().position(|task| task.control().is_none())
-            && let Some(task) = all.remove(oldest)
+            && let Some(oldest) = all.values().position(|task| task.control().is_none())
+            && let Some((_, task)) = all.shift_remove_index(oldest)
         {
             bytes = bytes.saturating_sub(task.stored_bytes());
             task.delete();

@@ -3,7 +3,7 @@
 //! `ID.json` gets a line whenever the state changes, and its last whole line counts. Failing to
 //! write it is not an error: on a full disk a command must still run, or nothing could free it.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::ops::Range;
@@ -188,7 +188,7 @@ impl<C: Clone> Task<C> {
 }
 
 /// The stored tasks, oldest first. Those that were running are lost, with `lost_note`.
-pub fn load_all<C: Clone>(folder: &Path, lost_note: &str) -> VecDeque<Arc<Task<C>>> {
+pub fn load_all<C: Clone>(folder: &Path, lost_note: &str) -> Vec<Arc<Task<C>>> {
     let _ = fs::create_dir_all(folder);
     let mut files = HashMap::<String, Vec<PathBuf>>::new();
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -213,5 +213,5 @@ pub fn load_all<C: Clone>(folder: &Path, lost_note: &str) -> VecDeque<Arc<Task<C
         tasks.push(task);
     }
     tasks.sort_by_cached_key(|task| task.info().started_ms);
-    tasks.into()
+    tasks
 }

@@ -87,39 +87,21 @@ pub fn prelude(dialect: Dialect, state: &State, working_directory: &str) -> Vec<
         }
     }
     if dialect == Dialect::Bash {
-        // A function that uses extended globs parses only while they are on. Bash prints a few
-        // functions in a form that it cannot read; `eval` keeps that from ending the prelude.
-        line(&[b"SECONDS=0; shopt -s extglob; eval ", &quote(&state.functions)]);
-        if !state.extended_globs {
-            line(&[b"builtin shopt -u extglob"]);
+        line(&[b"SECONDS=0"]);
+        if state.extended_globs || !state.functions.is_empty() {
+            // A function that uses extended globs parses only while they are on. Bash prints a few
+            // functions in a form that it cannot read; `eval` keeps that from ending the prelude.
+            line(&[b"shopt -s extglob; eval ", &quote(&state.functions)]);
+            if !state.extended_globs {
+                line(&[b"builtin shopt -u extglob"]);
+            }
         }
     }
 
-    let home = quote(working_directory.as_bytes());
-    let cd = format!("{b} cd ");
-    let enter_home = [
-        cd.as_bytes(),
-        &home,
-        b" 2>/dev/null || { command -p mkdir -p ",
-        &home,
-        b" && ",
-        cd.as_bytes(),
-        &home,
-        b"; }",
-    ]
-    .concat();
-    let wanted = state.directory.as_ref().map_or(working_directory.as_bytes(), |directory| directory);
-    let enter = if state.directory.is_some() {
-        &[cd.as_bytes(), &quote(wanted), b" 2>/dev/null"].concat()
-    } else {
-        &enter_home
-    };
-    line(&[
-        enter,
-        format!(" || {{ {PRIVATE}lost=1; ").as_bytes(),
-        &enter_home,
-        format!(" || {cd}; }}").as_bytes(),
-    ]);
+    let wanted = quote(state.directory.as_ref().map_or(working_directory.as_bytes(), |directory| directory));
+    // Quoted, so that it is parsed only when it is needed.
+    let otherwise = quote(&refuge(dialect, state.directory.is_some().then_some(&*wanted), working_directory));
+    line(&[b.as_bytes(), b" cd ", &wanted, b" 2>/dev/null || ", b.as_bytes(), b" eval ", &otherwise]);
     match &state.previous_directory {
         Some(previous) => line(&[b"OLDPWD=", &quote(previous)]),
         None => line(&[b"OLDPWD=$PWD"]),
@@ -127,14 +109,29 @@ pub fn prelude(dialect: Dialect, state: &State, working_directory: &str) -> Vec<
 
     // On one line with the check, which is thereby parsed before they apply.
     let aliases = state.aliases.iter().map(|alias| [b.as_bytes(), b" alias ", &quote(alias), b"; "].concat());
-    let complaint = "dsh: cannot enter %s, so the command was not run. The session is now in %s.\\n";
     line(&[
         &aliases.collect::<Vec<_>>().concat(),
-        format!("case ${{{PRIVATE}lost-}} in 1) {b} printf '{complaint}' ").as_bytes(),
-        &quote(wanted),
-        format!(" \"$PWD\" >&2; {b} exit 1;; esac").as_bytes(),
+        format!("case ${{{PRIVATE}lost-}} in 1) {b} exit 1;; esac").as_bytes(),
     ]);
     script
+}
+
+/// What to do if the session's directory, which is quoted, or else the working directory cannot be entered.
+fn refuge(dialect: Dialect, directory: Option<&[u8]>, working_directory: &str) -> Vec<u8> {
+    let (b, home) = (dialect.builtin(), quote(working_directory.as_bytes()));
+    let make_home = [b"command -p mkdir -p ", &*home, format!(" && {b} cd ").as_bytes(), &home].concat();
+    let complaint = "dsh: cannot enter %s, so the command was not run. The session is now in %s.\\n";
+    let give_up = [
+        format!("{PRIVATE}lost=1; {b} cd ").as_bytes(),
+        &home,
+        b" 2>/dev/null || { ",
+        &make_home,
+        format!("; }} || {b} cd; {b} printf '{complaint}' ").as_bytes(),
+        directory.unwrap_or(&home),
+        b" \"$PWD\" >&2",
+    ]
+    .concat();
+    if directory.is_some() { give_up } else { [&*make_home, b" || { ", &give_up, b"; }"].concat() }
 }
 
 fn quote(text: &[u8]) -> Vec<u8> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::script::{Dialect, PRIVATE};
-use super::words::{self, Statement};
+use super::words::{statements, words};
 
 /// Variables that the shell maintains. Those starting with `BASH_` are among them.
 const VOLATILE: &[&str] = &[
@@ -39,6 +39,9 @@ const VOLATILE: &[&str] = &[
     "POSIXLY_CORRECT",
 ];
 
+/// Those of them that say something about a session.
+const TELLING: [&str; 3] = ["OLDPWD", "BASHOPTS", "FUNCNAME"];
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     /// Absent in the project's working directory.
@@ -68,7 +71,7 @@ impl State {
     pub fn after(&self, dialect: Dialect, dump: &[u8], working_directory: &str) -> Option<Self> {
         let fields: Vec<&[u8]> = dump.split(|&byte| byte == 0).collect();
         let [fresh, _, .., directory, variables, functions, aliases, []] = fields[..] else { return None };
-        let (fresh, mut variables) = (read_variables(dialect, fresh), read_variables(dialect, variables));
+        let [fresh, mut variables] = read_listings(dialect, [fresh, variables]);
         let directory = directory.strip_suffix(b"\n")?;
         let previous_directory = variables.get("OLDPWD").and_then(|variable| variable.value.clone());
 
@@ -96,10 +99,7 @@ impl State {
             unset,
             functions: functions.to_vec().into(),
             extended_globs,
-            aliases: words::statements(aliases)
-                .filter_map(|mut alias| alias.words.pop())
-                .map(Into::into)
-                .collect(),
+            aliases: statements(aliases).filter_map(|alias| words(alias).pop()).map(Into::into).collect(),
         })
     }
 }
@@ -124,10 +124,27 @@ impl dsh_sandbox::sessions::State for State {
     }
 }
 
+/// Most of bash's variables are the same in both listings. Those are passed over, except the [`TELLING`] ones.
+fn read_listings(dialect: Dialect, listings: [&[u8]; 2]) -> [BTreeMap<String, Variable>; 2] {
+    let listings = listings.map(|listing| statements(listing).collect::<Vec<_>>());
+    let [first, second] = listings.each_ref().map(|listing| listing.iter().copied().collect::<BTreeSet<_>>());
+    let matters = |statement: &&[u8]| {
+        let name = statement.split(|&byte| byte == b' ' || byte == b'=').nth(2).unwrap_or_default();
+        dialect != Dialect::Bash
+            || !(first.contains(statement) && second.contains(statement))
+            || TELLING.iter().any(|telling| telling.as_bytes() == name)
+    };
+    listings.map(|listing| read_variables(dialect, listing.into_iter().filter(matters)))
+}
+
 /// Reads `declare -p`, or `set` followed by `export -p`.
-fn read_variables(dialect: Dialect, listing: &[u8]) -> BTreeMap<String, Variable> {
+fn read_variables<'a>(
+    dialect: Dialect,
+    listing: impl Iterator<Item = &'a [u8]>,
+) -> BTreeMap<String, Variable> {
     let mut variables = BTreeMap::new();
-    for Statement { source, words } in words::statements(listing) {
+    for source in listing {
+        let words = words(source);
         let (flags, assignment): (&[u8], _) = match (dialect, &words[..]) {
             (Dialect::Bash, [declare, flags, assignment, ..]) if declare == b"declare" => (flags, assignment),
             (Dialect::Posix, [export, assignment]) if export == b"export" => (b"x", assignment),

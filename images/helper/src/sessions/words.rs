@@ -1,54 +1,69 @@
 //! Reads the quoting that shells use when they list variables and aliases.
 
-/// One command of such a listing.
-pub struct Statement<'a> {
-    pub source: &'a [u8],
-    /// With their quotes removed.
-    pub words: Vec<Vec<u8>>,
-}
-
-pub fn statements(mut text: &[u8]) -> impl Iterator<Item = Statement<'_>> {
-    // Every command has two listings read, and growing each word from nothing would be most of that work.
-    let room = || Vec::with_capacity(64);
+/// The commands of such a listing, as they stand.
+pub fn statements(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
-        let (start, mut words, mut word) = (text, Vec::new(), room());
+        let start = text;
         text.first()?;
-        loop {
-            let length = start.len() - text.len();
-            match text.split_off_first() {
-                None | Some(b'\n') => {
-                    words.push(word);
-                    return Some(Statement { source: &start[..length], words });
-                }
-                Some(b' ') => words.push(std::mem::replace(&mut word, room())),
-                Some(b'\\') => word.extend(text.split_off_first()),
-                Some(b'\'') => quoted(&mut text, b'\'', &mut word, |_, word| word.push(b'\\')),
-                Some(b'"') => {
-                    quoted(&mut text, b'"', &mut word, |text, word| word.extend(text.split_off_first()))
-                }
-                Some(b'$') if text.first() == Some(&b'\'') => {
-                    text = &text[1..];
-                    quoted(&mut text, b'\'', &mut word, c_escape);
-                }
-                Some(&byte) => word.push(byte),
-            }
-        }
+        while word(&mut text, &mut drop) {}
+        let statement = &start[..start.len() - text.len()];
+        text.split_off_first();
+        Some(statement)
     })
 }
 
-fn quoted(text: &mut &[u8], closer: u8, word: &mut Vec<u8>, after_backslash: fn(&mut &[u8], &mut Vec<u8>)) {
-    while let Some(&byte) = text.split_off_first().filter(|&&byte| byte != closer) {
-        if byte == b'\\' { after_backslash(text, word) } else { word.push(byte) }
+/// A statement's words, with their quotes removed.
+pub fn words(mut statement: &[u8]) -> Vec<Vec<u8>> {
+    let (mut words, mut goes_on) = (Vec::new(), true);
+    while goes_on {
+        let mut bytes = Vec::new();
+        goes_on = word(&mut statement, &mut |byte| bytes.push(byte));
+        words.push(bytes);
+    }
+    words
+}
+
+/// Gives `put` the bytes of one word. Returns whether another follows in the same statement.
+fn word(text: &mut &[u8], put: &mut impl FnMut(u8)) -> bool {
+    while let Some(&byte) = text.first().filter(|&&byte| byte != b'\n') {
+        *text = &text[1..];
+        match byte {
+            b' ' => return true,
+            b'\\' => literal(text).into_iter().for_each(&mut *put),
+            b'\'' => quoted(text, b'\'', put, |_| Some(b'\\')),
+            b'"' => quoted(text, b'"', put, literal),
+            b'$' if text.first() == Some(&b'\'') => {
+                *text = &text[1..];
+                quoted(text, b'\'', put, c_escape);
+            }
+            _ => put(byte),
+        }
+    }
+    false
+}
+
+fn quoted(
+    text: &mut &[u8],
+    closer: u8,
+    put: &mut impl FnMut(u8),
+    after_backslash: fn(&mut &[u8]) -> Option<u8>,
+) {
+    while let Some(byte) = literal(text).filter(|&byte| byte != closer) {
+        let meant = if byte == b'\\' { after_backslash(text) } else { Some(byte) };
+        meant.into_iter().for_each(&mut *put);
     }
 }
 
-fn c_escape(text: &mut &[u8], word: &mut Vec<u8>) {
+fn literal(text: &mut &[u8]) -> Option<u8> {
+    text.split_off_first().copied()
+}
+
+fn c_escape(text: &mut &[u8]) -> Option<u8> {
     let digits = text.iter().take(3).take_while(|digit| (b'0'..=b'7').contains(digit)).count();
     if let Some(octal) = text.split_off(..digits).filter(|octal| !octal.is_empty()) {
-        word.push(octal.iter().fold(0u8, |value, digit| value.wrapping_mul(8) + (digit - b'0')));
-        return;
+        return Some(octal.iter().fold(0u8, |value, digit| value.wrapping_mul(8) + (digit - b'0')));
     }
-    word.extend(text.split_off_first().map(|&letter| match letter {
+    literal(text).map(|letter| match letter {
         b'a' => 0x07,
         b'b' => 0x08,
         b't' => b'\t',
@@ -58,7 +73,7 @@ fn c_escape(text: &mut &[u8], word: &mut Vec<u8>) {
         b'r' => b'\r',
         b'E' | b'e' => 0x1b,
         other => other,
-    }));
+    })
 }
 
 #[cfg(test)]
@@ -83,7 +98,7 @@ mod tests {
                 let mut command = Command::new(shell);
                 command.args(["-c", listing]).env("V", OsStr::from_bytes(&value)).env("W", "after");
                 let printed = command.output().unwrap().stdout;
-                let assignments: Vec<_> = statements(&printed).filter_map(|mut each| each.words.pop()).collect();
+                let assignments: Vec<_> = statements(&printed).filter_map(|each| words(each).pop()).collect();
                 prop_assert!(assignments.contains(&[b"V=", &value[..]].concat()), "{shell}");
                 prop_assert!(assignments.contains(&b"W=after".to_vec()), "{shell}");
             }

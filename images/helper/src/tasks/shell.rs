@@ -33,6 +33,9 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 const RUSH: Duration = Duration::from_millis(50);
 const SPARES_IN_A_RUSH: usize = 4;
 
+/// An answer has this long to reach the client before a new shell competes with it for the processors.
+const HEAD_START: Duration = Duration::from_millis(2);
+
 const IDLE_SUPERVISORS: usize = 2;
 
 /// For output that a program reads: no pager, no decoration, nothing held back in a buffer.
@@ -125,10 +128,7 @@ impl Shells {
     }
 
     pub async fn prepare_spare(&self, launch: &Launch) {
-        // An answer passes through several tasks on its way out.
-        for _ in 0..6 {
-            tokio::task::yield_now().await;
-        }
+        tokio::time::sleep(HEAD_START).await;
         let is_rush =
             lock(&self.last_prepared).replace(Instant::now()).is_some_and(|last| last.elapsed() < RUSH);
         let mut spares = lock(&self.spares);
