@@ -46,6 +46,9 @@ fn main() -> Result<()> {
     let guest = |kind: &str, name: &str| binary(&guests.join(format!("dsh_{kind}_{name}.wasm")));
     let plugins = PLUGINS.iter().map(|name| guest("plugin", name)).collect::<Result<Vec<_>>>()?;
     writeln!(code, "pub static PLUGINS: &[Binary] = &[{}];", plugins.join(", "))?;
+    let manifests =
+        PLUGINS.map(|name| format!("include_bytes!({:?})", root.join(format!("plugins/{name}/plugin.json"))));
+    writeln!(code, "pub static MANIFESTS: &[&[u8]] = &[{}];", manifests.join(", "))?;
     for name in RUNNERS {
         writeln!(code, "pub static {}_RUNNER: Binary = {};", name.to_uppercase(), guest("runner", name)?)?;
     }

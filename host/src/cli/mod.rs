@@ -45,7 +45,9 @@ struct Cli {
     user: Option<String>,
 }
 
+// Only the chosen command has its arguments built, so start-up does not grow with the others.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Serve MCP on standard input and output, or over HTTP
     Serve(serve::Serve),

@@ -85,17 +85,14 @@ struct Blobs {
     shelf: Option<Shelf>,
 }
 
+/// Their manifests are bundled apart, so that listing tools pages in no component.
 static BUILT_IN: LazyLock<Vec<Arc<Plugin>>> = LazyLock::new(|| {
-    let load = |binary: &bundled::Binary| {
-        let manifest = sections::find(binary.bytes, sections::MANIFEST)
-            .ok()
-            .flatten()
-            .and_then(|json| Manifest::parse(json).ok());
-        let manifest = manifest.expect("every built-in plugin is built with a valid manifest");
+    let load = |(binary, json): (&bundled::Binary, &&[u8])| {
+        let manifest = Manifest::parse(json).expect("every built-in plugin is built with a valid manifest");
         let plugin = Plugin::new(manifest, Code::Component { digest: binary.digest.to_owned() });
         Arc::new(Plugin { grants: plugin.manifest.capabilities.clone(), origin: Origin::BuiltIn, ..plugin })
     };
-    bundled::PLUGINS.iter().map(load).collect()
+    bundled::PLUGINS.iter().zip(bundled::MANIFESTS).map(load).collect()
 });
 
 /// The components inside this binary, the most needed first.
