@@ -16,13 +16,13 @@ pub fn read(path: &Path) -> Result<Option<String>> {
 
 pub fn read_large(path: &Path, max_mib: u64) -> Result<Option<String>> {
     let unreadable = |why: &str| Fault::invalid(format!("{} {why}.", path.display()));
-    match fs::metadata(path) {
+    let size = match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         // Opening a pipe could wait for ever.
         Ok(file) if !file.is_file() => return Err(unreadable("is not an ordinary file")),
-        _ => {}
-    }
-    let mut bytes = Vec::new();
+        other => other.map_or(0, |file| file.len().min(max_mib << 20)),
+    };
+    let mut bytes = Vec::with_capacity(size as usize + 1);
     File::open(path).and_then(|file| file.take((max_mib << 20) + 1).read_to_end(&mut bytes)).about(path)?;
     if bytes.len() as u64 > max_mib << 20 {
         return Err(unreadable(&format!("is larger than {max_mib} MiB, the limit for such a file")));

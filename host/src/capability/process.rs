@@ -34,14 +34,15 @@ impl Host for Scope {
         timeout_ms: Option<u64>,
         beyond: Option<u64>,
     ) -> Outcome<Task> {
+        let entry = entry("process.wait", &id, json!({}));
+        let at_hand = lock(&self.notes).ended.as_ref().map(|ended| ended.task.clone());
+        if let Some(task) = at_hand.filter(|task| task.id == id && !task.lingering) {
+            return self.recall(Process, entry, task.into());
+        }
         let wait = async {
-            let at_hand = lock(&self.notes).ended.as_ref().map(|ended| ended.task.clone());
-            if let Some(task) = at_hand.filter(|task| task.id == id && !task.lingering) {
-                return Ok(task);
-            }
             self.witness(self.keeper()?.call(wire::Wait { id: id.clone(), timeout_ms, beyond }).await?)
         };
-        self.query(Process, entry("process.wait", &id, json!({})), wait).await.map(Task::from)
+        self.query(Process, entry, wait).await.map(Task::from)
     }
 
     async fn read(
@@ -59,15 +60,11 @@ impl Host for Scope {
                 },
             );
         let read = wire::ReadOutput { id: id.clone(), offset, end, only };
-        let read = async {
-            match self.output_at_hand(&read) {
-                Some(chunks) => Ok(chunks),
-                None => self.keeper()?.call(read).await,
-            }
+        let entry = entry("process.read", &id, json!({ "offset": offset, "end": end }));
+        let chunks = match self.output_at_hand(&read) {
+            Some(chunks) => self.recall(Process, entry, chunks)?,
+            None => self.query(Process, entry, async { self.keeper()?.call(read).await }).await?,
         };
-        let chunks = self
-            .query(Process, entry("process.read", &id, json!({ "offset": offset, "end": end })), read)
-            .await?;
         Ok(chunks.into_iter().map(Chunk::from).collect())
     }
 

@@ -170,6 +170,13 @@ impl Scope {
         Ok(result?)
     }
 
+    /// Answers a query with what this call has already learnt and recorded.
+    pub(super) fn recall<T>(&self, needed: Capability, entry: Entry<'_>, known: T) -> Outcome<T> {
+        let _waiting = self.admit(&needed, entry.action, entry.size())?;
+        self.call.database.observe_later(&self.call.author, entry)?;
+        Ok(known)
+    }
+
     /// For an effect that writes its own records. Cancelling waits for it.
     pub(super) async fn admitted<T>(
         &self,

@@ -44,12 +44,15 @@ pub struct Database {
 struct DatabaseFile {
     path: PathBuf,
     connection: Mutex<Connection>,
+    /// Events that go in ahead of the next write, in its transaction.
+    backlog: Mutex<Vec<trail::Event>>,
 }
 
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
         let connection = connect(path, OpenFlags::default()).map_err(|error| fault(path, &error))?;
-        let file = Arc::new(DatabaseFile { path: path.to_owned(), connection: Mutex::new(connection) });
+        let (connection, backlog) = (Mutex::new(connection), Mutex::default());
+        let file = Arc::new(DatabaseFile { path: path.to_owned(), connection, backlog });
         let database = Self { file, mask: Mask::default() };
         let version =
             |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get(0));
@@ -96,8 +99,12 @@ impl Database {
         let attempt = || {
             let mut connection = lock(&self.file.connection);
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let mut backlog = lock(&self.file.backlog);
+            backlog.iter().try_for_each(|event| event.append(&transaction))?;
             let value = work(&transaction)?;
-            transaction.commit().map(|()| value)
+            transaction.commit()?;
+            backlog.clear();
+            Ok(value)
         };
         attempt().map_err(|error| fault(&self.file.path, &error))
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Database;
-use crate::{Result, now_ms, stored, text};
+use crate::{Result, lock, now_ms, stored, text};
 
 /// Longer strings in a payload keep only their start and their end.
 const MAX_STRING_BYTES: usize = 256 << 10;
@@ -18,6 +18,9 @@ const MAX_STRING_BYTES: usize = 256 << 10;
 const MAX_PAYLOAD_BYTES: usize = 2 << 20;
 
 const MAX_SUBJECT_BYTES: usize = 1024;
+
+/// How many events may wait for the next write.
+const MAX_BACKLOG: usize = 16;
 
 /// How many columns the hash covers.
 pub(super) const HASHED: usize = 12;
@@ -64,6 +67,21 @@ pub(super) enum Phase {
     Event,
 }
 
+/// An event that is not written yet. Its text is masked.
+pub(super) struct Event {
+    author: Author,
+    action: String,
+    subject: String,
+    details: Value,
+}
+
+impl Event {
+    pub fn append(&self, connection: &Connection) -> rusqlite::Result<()> {
+        let entry = Entry { action: &self.action, subject: &self.subject, details: self.details.clone() };
+        append_at(now_ms() as i64, connection, Phase::Event, &self.author, entry, false).map(drop)
+    }
+}
+
 /// An entry that awaits its outcome. Dropped without one, it records that the work was given up.
 pub struct Intent {
     pub seq: Seq,
@@ -102,6 +120,23 @@ impl Database {
     /// Records something that has no effect beyond its record, such as a read or a note.
     pub fn observe(&self, author: &Author, entry: Entry<'_>, failed: bool) -> Result<()> {
         self.write(|connection| self.append(connection, Phase::Event, author, entry, failed)).map(drop)
+    }
+
+    /// Like [`Self::observe`], for a look at what the trail holds already. It is written with the next
+    /// entry, so before any effect and before the call's reply.
+    pub fn observe_later(&self, author: &Author, entry: Entry<'_>) -> Result<()> {
+        let mut backlog = lock(&self.file.backlog);
+        if backlog.len() >= MAX_BACKLOG {
+            drop(backlog);
+            return self.observe(author, entry, false);
+        }
+        backlog.push(Event {
+            author: author.clone(),
+            action: entry.action.to_owned(),
+            subject: self.mask.apply(entry.subject).into_owned(),
+            details: self.masked(entry.details),
+        });
+        Ok(())
     }
 
     pub(super) fn append(
@@ -211,5 +246,34 @@ fn payload(mut details: Value) -> String {
             json!({ "abridged": text::abridge(&json, MAX_STRING_BYTES) }).to_string()
         }
         json => json,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiting_events_keep_their_order_and_outlast_a_failed_write() {
+        let folder = tempfile::tempdir().unwrap();
+        let (database, author) = (Database::open(&folder.path().join("db")).unwrap(), Author::default());
+        let entry = |action| Entry { action, subject: "", details: json!({}) };
+        let actions = || -> Vec<String> {
+            let all = |connection: &Connection| {
+                connection
+                    .prepare("SELECT action FROM trail ORDER BY seq")?
+                    .query_map([], |row| row.get(0))?
+                    .collect()
+            };
+            database.read(all).unwrap()
+        };
+        database.observe_later(&author, entry("look")).unwrap();
+        assert!(database.write(|connection| connection.execute_batch("nonsense")).is_err());
+        assert!(actions().is_empty());
+        let _intent = database.intend(&author, entry("effect")).unwrap();
+        assert_eq!(actions(), ["look", "effect"]);
+
+        (0..=MAX_BACKLOG).for_each(|_| database.observe_later(&author, entry("look")).unwrap());
+        assert_eq!(actions().len(), 3 + MAX_BACKLOG);
     }
 }

@@ -6,6 +6,7 @@ mod limits;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
@@ -29,6 +30,9 @@ const MAX_LOADED: usize = 64;
 /// How much a plugin may write to standard error, whose end explains a crash. Standard output is discarded.
 const MAX_STDERR_BYTES: usize = 1 << 20;
 const SHOWN_STDERR_BYTES: usize = 1000;
+
+/// Unmapping an instance is slow, so the reply goes first.
+const DISPOSAL_DELAY: Duration = Duration::from_millis(1);
 
 pub struct Runtime {
     data: DataDir,
@@ -156,12 +160,20 @@ impl Runtime {
         if scope.call.cancel.is_cancelled() {
             scope.kill_unfinished().await;
         }
+        let was_exhausted = store.data().memory.was_exhausted();
+        // A request that is still open has its outcome recorded when the store goes, so then it cannot wait.
+        if store.data().table.is_empty() {
+            tokio::spawn(async move {
+                tokio::time::sleep(DISPOSAL_DELAY).await;
+                drop(store);
+            });
+        }
         match (result, scope.explanation()) {
             (Ok(reply), Some(refusal)) if reply.is_error => {
                 Ok(Reply { text: format!("{}\n{refusal}", reply.text), json: None, ..reply })
             }
             (Ok(reply), _) => Ok(reply),
-            (Err(_), _) if store.data().memory.was_exhausted() => {
+            (Err(_), _) if was_exhausted => {
                 Err(Fault::limit(format!("The tool ran out of memory; its limit is {}.", limits.memory())))
             }
             (Err(error), explanation) => Err(crash(&error, explanation, &stderr.contents())),
