@@ -3,23 +3,16 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{COMPILER_PATIENCE, Client, World, docker, eventually};
+use crate::harness::{World, docker, eventually};
 
 fn tool(name: &str, language: &str, source: &str) -> Value {
     json!({ "name": name, "description": "A test.", "language": language, "source": source })
 }
 
-/// Compilers can outlast a client's usual patience on a busy machine.
-fn patient_pair() -> (World, Client) {
-    let world = World::new().patient();
-    let mut client = world.serve_text();
-    client.patience = COMPILER_PATIENCE;
-    (world, client)
-}
-
 #[test]
 fn the_guide_s_examples_work_and_last() {
-    let (world, mut client) = patient_pair();
+    let world = World::new().patient();
+    let mut client = world.serve_text();
     let mut other = world.serve_text();
     client.sh("seq 3 > \"it's $.txt\"");
     let (guide, path) = (client.ok("describe_tools", json!({})).text, json!({ "path": "it's $.txt" }));
@@ -54,7 +47,8 @@ fn the_guide_s_examples_work_and_last() {
 
 #[test]
 fn every_language_has_the_same_api() {
-    let (world, mut client) = patient_pair();
+    let world = World::new().patient();
+    let mut client = world.serve_text();
     let javascript = r#"export default async function (args, dsh) {
         dsh.write_file("note", args.word);
         dsh.store_set("runs", (dsh.store_get("runs") ?? 0) + 1);
@@ -125,7 +119,8 @@ def run(args, dsh):
 
 #[test]
 fn errors_are_short_and_use_the_author_s_lines() {
-    let (world, mut client) = patient_pair();
+    let world = World::new().patient();
+    let mut client = world.serve_text();
     let rust = |line: &str| {
         format!(
             "pub fn run(args: serde_json::Value, _: &dsh_sdk::Project) -> dsh_sdk::Result<serde_json::Value> {{\n\n{line}\nOk(args) }}"
@@ -209,7 +204,8 @@ pub fn versions_are_kept_and_the_operator_rolls_back_or_promotes() {
 
 #[test]
 fn an_authored_tool_stays_within_its_project() {
-    let (world, mut client) = patient_pair();
+    let world = World::new().patient();
+    let mut client = world.serve_text();
     world.ok(&["create", "other"]);
     assert_has!(client.fails("create_tool", tool("bash", "shell", "true")), "built-in plugin `shell`");
     assert_has!(client.fails("create_tool", tool("../x", "shell", "true")), "cannot be a tool's name");

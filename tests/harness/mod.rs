@@ -33,7 +33,7 @@ pub const SOCKET: &str = "/var/run/docker.sock";
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// The same for a call that compiles. A Python tool takes 90 CPU seconds on a slow machine, which the tests share.
-pub const COMPILER_PATIENCE: Duration = Duration::from_secs(20 * 60);
+const COMPILER_PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 /// The compiled built-in components, in the cache that all worlds share.
 static BUILT_IN: OnceLock<Vec<PathBuf>> = OnceLock::new();
@@ -67,6 +67,8 @@ pub struct World {
     pub backend: Backend,
     program: PathBuf,
     user: Option<(u32, u32)>,
+    /// How long its clients wait for a message.
+    patience: Duration,
 }
 
 pub struct Ran {
@@ -87,8 +89,8 @@ impl World {
             ("DSH_DATA_DIR", format!("{}/data", folder.path().display())),
             ("DSH_CACHE_DIR", cache.clone()),
         ];
-        let mut world =
-            Self { folder, variables, backend, program: env!("CARGO_BIN_EXE_dsh").into(), user: None };
+        let program = env!("CARGO_BIN_EXE_dsh").into();
+        let mut world = Self { folder, variables, backend, program, user: None, patience: PATIENCE };
         // Once for all tests, so that no server starts a compiler that would outlive its test.
         BUILT_IN.get_or_init(|| {
             let _ = fs::remove_dir_all(&cache);
@@ -167,7 +169,8 @@ impl World {
     }
 
     /// Lets slow calls and compilers finish, so that a test's outcome does not depend on the machine's speed.
-    pub fn patient(self) -> Self {
+    pub fn patient(mut self) -> Self {
+        self.patience = COMPILER_PATIENCE;
         let seconds = COMPILER_PATIENCE.as_secs();
         self.configure(&format!("reply_after = {seconds}\nplugins.build_time_limit = {seconds}"));
         self
@@ -234,11 +237,17 @@ impl World {
 
     /// A client that gets JSON replies.
     pub fn serve(&self) -> Client {
-        Client::connect(self.command(&["serve", "--replies", "json"]))
+        self.connect(&["serve", "--replies", "json"])
     }
 
     pub fn serve_text(&self) -> Client {
-        Client::connect(self.command(&["serve"]))
+        self.connect(&["serve"])
+    }
+
+    fn connect(&self, arguments: &[&str]) -> Client {
+        let mut client = Client::connect(self.command(arguments));
+        client.patience = self.patience;
+        client
     }
 
     pub fn data_id(&self) -> Option<String> {
