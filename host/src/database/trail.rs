@@ -67,7 +67,7 @@ pub(super) enum Phase {
     Event,
 }
 
-/// An event that is not written yet. Its text is masked.
+/// An event that is not written yet. Its text is masked already, since a writer with other secrets may write it.
 pub(super) struct Event {
     author: Author,
     action: String,
