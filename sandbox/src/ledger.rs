@@ -210,8 +210,13 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
 
     /// What answers the start of a task.
     pub async fn started(&self, task: &Task<C>) -> Option<Progress> {
-        let wire::Task { background: false, tty: false, .. } = task.info() else { return None };
-        tokio::time::timeout(START_PATIENCE, task.ended_or_beyond(None)).await.ok().map(|()| task.progress())
+        self.ends_quickly(task).await.then(|| task.progress())
+    }
+
+    /// Waits as long as the answer to its start does.
+    pub async fn ends_quickly(&self, task: &Task<C>) -> bool {
+        let wire::Task { background: false, tty: false, .. } = task.info() else { return false };
+        tokio::time::timeout(START_PATIENCE, task.ended_or_beyond(None)).await.is_ok()
     }
 
     async fn kill(&self, id: String) -> Result<Progress, Fault> {

@@ -80,7 +80,7 @@ impl Tasks {
         let (tasks, running) = (self.clone(), task.clone());
         tokio::spawn(async move {
             // A quick command, and its answer, go first.
-            tasks.ledger.started(&running).await;
+            tasks.ledger.ends_quickly(&running).await;
             tasks.shells.prepare_spare(&launch).await;
             tasks.ledger.forget_old();
         });
