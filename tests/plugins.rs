@@ -58,6 +58,23 @@ fn a_plugin_that_misbehaves_costs_one_call() {
 }
 
 #[test]
+fn a_new_memory_limit_holds_for_an_instance_that_started_ahead() {
+    let world = World::new();
+    let mut client = world.serve_text();
+    for _ in 0..3 {
+        assert_eq!(client.sh("echo roomy"), "roomy\n");
+        // A call to another plugin, during which the next instance for `bash` starts.
+        client.ok("read_traces", json!({}));
+        world.configure("plugins.memory_limit = '64KiB'");
+        assert_has!(
+            client.fails("bash", json!({ "command": "true" })),
+            "out of memory; its limit is 64.0 KiB"
+        );
+        world.configure("");
+    }
+}
+
+#[test]
 fn a_capability_must_be_declared_and_granted() {
     let (world, mischief) = (World::new(), fixtures::component("mischief"));
     let mut client = world.serve_text();
