@@ -28,6 +28,7 @@ mod ports;
 mod projects;
 mod protocol;
 mod quotas;
+mod released;
 mod scenarios;
 mod secrets;
 mod setup;

@@ -269,7 +269,7 @@ fn what_a_newer_dsh_stored_is_refused_untouched() {
     assert_has!(world.fails(&["call", "t"]), "newer dsh");
 
     let database = rusqlite::Connection::open(world.path("data/projects/default/project.db")).unwrap();
-    database.pragma_update(None, "user_version", 2).unwrap();
+    database.pragma_update(None, "user_version", 99).unwrap();
     let entries = world.trail("default").len();
     assert_has!(world.fails(&["call", "read_traces"]), "newer dsh");
     assert_eq!(world.trail("default").len(), entries);

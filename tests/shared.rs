@@ -54,7 +54,11 @@ suite! {
         memory::statistics_name_what_fails_what_is_slow_and_what_repeats,
         memory::a_fresh_agent_is_briefed,
         undo::a_reply_says_what_changed,
-        undo::parallel_commands_make_a_cause_uncertain_but_a_file_tool_is_sure,
+        undo::a_task_casts_doubt_only_while_it_is_at_work,
+        undo::no_undo_takes_a_parallel_call_s_work_unasked,
+        undo::a_slow_command_in_a_workspace_that_dsh_made_is_undone_at_once,
+        undo::a_renamed_folder_is_whole_under_one_name,
+        undo::a_checkpoint_holds_large_files_and_stays_until_it_is_dropped,
         undo::one_call_is_taken_back_and_later_work_is_spared,
         undo::what_was_not_saved_is_named_and_never_deleted,
         undo::a_whole_checkpoint_brings_back_the_disk_and_the_home_folder,
@@ -75,11 +79,21 @@ suite! {
         people::cp_carries_folders_and_binaries_both_ways,
         trail::what_cannot_be_recorded_does_not_happen,
         trail::a_command_that_outlives_its_server_gets_its_outcome,
+        undo::a_killed_restore_leaves_old_or_new_and_a_second_try_finishes,
         undo::edits_on_the_host_are_captured_and_a_restore_stays_in_the_workspace,
         undo::a_whole_checkpoint_brings_back_the_disk_and_the_home_folder,
         undo::a_fork_is_a_whole_and_independent_copy,
         undo::a_command_or_a_copy_has_its_checkpoint_by_the_time_it_returns,
         undo::any_operations_and_then_a_restore_give_back_the_tree,
+    ]
+}
+
+suite! {
+    virtual_with_the_host_s_files, Sqlite, [
+        undo::an_edit_during_a_slow_command_survives_its_undo,
+        undo::a_replaced_folder_is_noticed_at_the_next_call,
+        undo::a_loss_in_a_mount_is_named_by_the_call_and_by_its_undo,
+        undo::a_killed_checkpoint_or_fork_leaves_nothing_in_the_way,
     ]
 }
 
@@ -94,6 +108,9 @@ suite! {
         ports::any_listener_becomes_reachable_on_loopback_only,
         network::a_refusal_says_what_to_ask_for_and_the_list_applies_at_once,
         undo::a_deleted_repository_comes_back_and_git_is_left_alone,
+        undo::a_commit_goes_back_only_while_it_is_the_newest,
+        undo::a_database_goes_back_with_its_journal_and_never_under_a_program,
+        undo::a_folder_is_left_out_on_evidence_and_never_a_file_that_git_tracks,
         scenarios::a_web_developer_s_loop,
         scenarios::the_official_client_does_the_same_over_http,
         isolation::another_user_s_ids_give_nothing,

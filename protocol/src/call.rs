@@ -60,6 +60,7 @@ calls! {
         process::ReadOutput -> Vec<process::Chunk>,
         process::Kill -> process::Progress,
         process::Running -> Vec<process::Task>,
+        process::Activities -> Vec<process::Activity>,
         process::Sessions -> Vec<process::Session>,
         process::GetSession -> process::Session,
         files::Stat -> files::Info,
@@ -69,6 +70,7 @@ calls! {
         files::Search -> files::Found,
         files::Pack -> files::Packing,
         files::Follow -> (),
+        files::Fingerprint -> u64,
     }
     once {
         process::Run -> (),

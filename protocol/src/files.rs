@@ -175,3 +175,9 @@ pub type Unpacked = Result<u64, Fault>;
 pub struct Follow {
     pub path: String,
 }
+
+/// Asks for a number that changes whenever anything below a folder does, even if only root can look there.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub path: String,
+}

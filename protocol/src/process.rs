@@ -101,6 +101,19 @@ pub struct Kill {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Running {}
 
+/// Asks what the tasks that still have processes have done so far.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Activities {}
+
+/// Counters that stand still while a task is idle. Only their differences mean anything.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Activity {
+    pub task: String,
+    /// Moves whenever the task writes, or a program that it ran ends.
+    pub writes: u64,
+    pub cpu_ms: u64,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sessions {}
 

@@ -1,5 +1,6 @@
 //! Calls about the sandbox as a whole.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -49,4 +50,13 @@ pub struct Measure {}
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct EndTasks {
     pub reason: String,
+}
+
+/// How the helper, when it saves a container's disk, tells what differs from the image.
+/// Either way, every folder above a changed path counts as changed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum DiskChanges {
+    /// Whatever has a change time from this one on, in milliseconds.
+    Since(i64),
+    Paths(BTreeSet<String>),
 }

@@ -12,6 +12,7 @@ mod history;
 mod load;
 mod samples;
 mod soak;
+mod undo;
 
 use std::fs;
 
@@ -26,13 +27,14 @@ use samples::Samples;
 fn main() {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 10] = [
         ("calls", calls::run),
         ("life", calls::life_cycle),
         ("bulk", bulk::run),
         ("search", search),
         ("virtual", embedded::run),
         ("history", history::run),
+        ("undo", undo::run),
         ("tools", tools),
         ("load", load::run),
         ("soak", soak::run),

@@ -259,7 +259,7 @@ impl World {
         format!("dsh-{project}-{}", self.data_id().unwrap())
     }
 
-    /// The ids of this world's containers or images, or the names of its volumes.
+    /// The ids of this world's containers, or the names of its volumes.
     pub fn made(&self, kind: &str) -> Vec<String> {
         let Some(id) = self.data_id() else { return Vec::new() };
         let list = [
@@ -269,6 +269,14 @@ impl World {
             "--filter",
             &format!("label=dsh.data={id}"),
         ];
+        run(Command::new("docker").args(list)).stdout.lines().map(str::to_owned).collect()
+    }
+
+    /// The tags by which this world's checkpoints keep their images.
+    pub fn image_tags(&self) -> Vec<String> {
+        let Some(id) = self.data_id() else { return Vec::new() };
+        let filter = format!("reference=dsh-checkpoint:{id}-*");
+        let list = ["image", "ls", "--format", "{{.Repository}}:{{.Tag}}", "--filter", &filter];
         run(Command::new("docker").args(list)).stdout.lines().map(str::to_owned).collect()
     }
 
@@ -315,7 +323,7 @@ impl Drop for World {
             self.delete_objects("pod,pvc,networkpolicy");
         }
         for kind in ["container", "volume", "image"] {
-            let made = self.made(kind);
+            let made = if kind == "image" { self.image_tags() } else { self.made(kind) };
             if !made.is_empty() {
                 run(Command::new("docker").args([kind, "rm", "-f"]).args(made));
             }

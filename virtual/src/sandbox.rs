@@ -131,6 +131,7 @@ impl Sandbox {
 
             Request::Start(call) => answer(channel, call, |call| tasks.start(call)).await,
             Request::Run(call) => tasks.run(call, channel).await,
+            Request::Activities(call) => answer(channel, call, async |_| Ok(tasks.activities())).await,
             Request::Write(_) => refuse(&mut channel, crate::tasks::no_terminal()).await,
 
             Request::Stat(call) => answer(channel, call, |call| files.run(|files| files.stat(call))).await,

@@ -1,10 +1,11 @@
 use serde_json::json;
 
 use super::Scope;
-use super::bindings::checkpoints::{Change, Checkpoint, Exception, Host, Restoration};
+use super::bindings::checkpoints::{Change, Checkpoint, Exception, Host, Restoration, RestoreReport};
 use super::bindings::{Handle, Outcome};
 use super::scope::{done, entry};
-use crate::history::{self, Changes, Group};
+use crate::database::Omission;
+use crate::history::{self, Changes, Group, RestoreRequest};
 use crate::plugin::Capability::Checkpoints;
 use crate::{Fault, Result, database, lock, text};
 
@@ -15,8 +16,7 @@ const SAVING: &str = "saving the sandbox's disk";
 
 impl Host for Scope {
     async fn create(&mut self, _: Handle, label: Option<String>) -> Outcome<Checkpoint> {
-        let checkpoint = self.checkpoint(label).await?;
-        Ok(Changes { checkpoint, files: Vec::new(), unsaved: 0 }.into())
+        Ok(Changes::none(self.checkpoint(label).await?).into())
     }
 
     async fn list(&mut self, _: Handle, skip: u32, limit: u32) -> Outcome<Vec<Checkpoint>> {
@@ -28,14 +28,36 @@ impl Host for Scope {
         self.query(Checkpoints, entry("checkpoints.list", "", json!({})), list).await
     }
 
-    async fn restore(&mut self, _: Handle, id: String, paths: Vec<String>) -> Outcome<Restoration> {
-        let history::Restoration { restored, whole, exceptions, ended_tasks, undo } =
-            self.restore_checkpoint(&id, &paths).await?;
+    async fn restore(&mut self, project: Handle, id: String, paths: Vec<String>) -> Outcome<Restoration> {
+        let RestoreReport { mut restoration, caches } = self.restore_with(project, id, paths, false).await?;
+        let exception = |Change { path, count, .. }| Exception {
+            path,
+            count,
+            reason: Omission::Cache.reason().to_owned(),
+        };
+        restoration.exceptions.extend(caches.into_iter().map(exception));
+        Ok(restoration)
+    }
+
+    async fn restore_with(
+        &mut self,
+        _: Handle,
+        id: String,
+        paths: Vec<String>,
+        confirm: bool,
+    ) -> Outcome<RestoreReport> {
+        let history::Restoration { restored, whole, exceptions, caches, ended_tasks, undo, .. } =
+            self.restore_checkpoint(&id, &paths, confirm).await?;
         let exceptions = exceptions
             .into_iter()
             .map(|Group { path, count, word }| Exception { path, count, reason: word })
             .collect();
-        Ok(Restoration { restored, whole, exceptions, ended_tasks, undo })
+        let restoration = Restoration { restored, whole, exceptions, ended_tasks, undo };
+        Ok(RestoreReport { restoration, caches: caches.into_iter().map(Change::from).collect() })
+    }
+
+    async fn remove(&mut self, _: Handle, id: String) -> Outcome<Vec<String>> {
+        Ok(self.drop_checkpoint(&id).await?)
     }
 
     async fn fork(&mut self, _: Handle, name: String) -> Outcome<()> {
@@ -65,24 +87,45 @@ impl Scope {
         .await
     }
 
-    pub async fn restore_checkpoint(&self, id: &str, paths: &[String]) -> Result<history::Restoration> {
-        let restore = async {
-            if paths.len() > MAX_PATHS {
-                return Err(Fault::limit(format!(
-                    "A restore names at most {MAX_PATHS} paths. Name their folders."
-                )));
-            }
-            let paths = paths.iter().map(|path| self.project()?.sandbox_path(path)).collect::<Result<_>>()?;
-            lock(&self.call.status).touched_files = true;
-            self.keeper()?.restore(id.to_owned(), paths).await
-        };
+    pub async fn drop_checkpoint(&self, name: &str) -> Result<Vec<String>> {
+        let drop = async { self.keeper()?.drop_checkpoint(name.to_owned()).await };
         self.effect(
             Checkpoints,
-            entry("checkpoints.restore", id, json!({ "paths": paths })),
-            restore,
-            |done| json!(done),
+            entry("checkpoints.drop", name, json!({})),
+            drop,
+            |ids| json!({ "dropped": ids }),
         )
         .await
+    }
+
+    pub async fn restore_checkpoint(
+        &self,
+        id: &str,
+        paths: &[String],
+        confirm: bool,
+    ) -> Result<history::Restoration> {
+        let restore = async {
+            let request = RestoreRequest { confirm, ..self.restore_request(id, paths)? };
+            lock(&self.call.status).touched_files = true;
+            self.keeper()?.restore(request).await
+        };
+        let entry = entry("checkpoints.restore", id, json!({ "paths": paths, "confirm": confirm }));
+        self.effect(Checkpoints, entry, restore, |done| json!(done)).await
+    }
+
+    /// Says what a restore would do.
+    pub async fn preview_restore(&self, id: &str, paths: &[String]) -> Result<history::Restoration> {
+        self.keeper()?.restore(RestoreRequest { dry_run: true, ..self.restore_request(id, paths)? }).await
+    }
+
+    fn restore_request(&self, id: &str, paths: &[String]) -> Result<RestoreRequest> {
+        if paths.len() > MAX_PATHS {
+            return Err(Fault::limit(format!(
+                "A restore names at most {MAX_PATHS} paths. Name their folders."
+            )));
+        }
+        let paths = paths.iter().map(|path| self.project()?.sandbox_path(path)).collect::<Result<_>>()?;
+        Ok(RestoreRequest { checkpoint: id.to_owned(), paths, ..RestoreRequest::default() })
     }
 
     pub async fn fork_project(&self, name: &str) -> Result<()> {
@@ -96,17 +139,20 @@ impl Scope {
 }
 
 impl From<Changes> for Checkpoint {
-    fn from(Changes { checkpoint, files, .. }: Changes) -> Self {
+    fn from(Changes { checkpoint, files, caches, .. }: Changes) -> Self {
         Self {
             id: checkpoint.id(),
             whole: checkpoint.position.is_some(),
             timestamp: checkpoint.timestamp,
             label: checkpoint.label,
             uncertain: checkpoint.uncertain,
-            changes: files
-                .into_iter()
-                .map(|Group { path, count, word }| Change { path, change: word, count })
-                .collect(),
+            changes: files.into_iter().chain(caches).map(Change::from).collect(),
         }
+    }
+}
+
+impl From<Group> for Change {
+    fn from(Group { path, count, word }: Group) -> Self {
+        Self { path, change: word, count }
     }
 }

@@ -1,5 +1,6 @@
 //! `dsh diff`, and the diffs that the viewer shows.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use dsh_protocol::files::Kind;
 use ratatui::crossterm::style::{Color, Stylize};
 
-use super::Operator;
-use crate::database::{Checkpoint, Net, State};
+use super::{Operator, console};
+use crate::database::{Checkpoint, Database, Net, Record, State};
 use crate::history::{self, Contents};
 use crate::keeper::Keeper;
 use crate::project::{Project, ProjectName};
@@ -22,7 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Diff {
-    /// Its id, or a whole one's label [default: the newest]
+    /// Its id, a whole one's label, or a range such as c3..c7 or c3.. [default: the newest with something to show]
     checkpoint: Option<String>,
     /// Only these paths in the sandbox
     paths: Vec<String>,
@@ -37,25 +38,28 @@ impl Diff {
             .try_for_each(|name| super::undo::check_is_no_project(operator, &self.project, name))?;
         let project = Project::open(operator.data(), &self.project)?;
         let database = project.open_database()?;
-        let find = || match &self.checkpoint {
-            Some(name) => database.checkpoint(name),
-            None => database
-                .checkpoints(0, 1)?
-                .pop()
-                .ok_or_else(|| Fault::not_found("No call has changed a file yet.")),
-        };
-        // What one call did is on record, but the present may not be.
-        let checkpoint = find()?;
-        if checkpoint.position.is_some() {
-            Keeper::of(&project).save_changes().await?;
-        }
         let outside = |path: &String| Fault::invalid(format!("{path} is outside the workspace."));
         let paths = self.paths.iter().map(|path| {
             history::relative(&project, &project.sandbox_path(path)?).ok_or_else(|| outside(path))
         });
-        let (paths, coloured) = (paths.collect::<Result<Vec<_>>>()?, io::stdout().is_terminal());
+        let paths = paths.collect::<Result<Vec<_>>>()?;
+        let (compared, records) = match &self.checkpoint {
+            Some(name) => by_name(&project, &database, name).await?,
+            None => of_checkpoint(&project, &database, &newest_to_show(&database)?).await?,
+        };
+        let changes = shown(&records, &paths);
+        let hidden = if changes.is_empty() && !records.is_empty() && paths.is_empty() {
+            " outside caches and .git"
+        } else {
+            ""
+        };
+        console::tell(match changes.is_empty() {
+            true => format!("{compared}: no differences{hidden}."),
+            false => format!("{compared}:"),
+        });
+        let coloured = io::stdout().is_terminal();
         let mut output = io::BufWriter::new(io::stdout());
-        for file in files(&project, &checkpoint, &paths)? {
+        for file in files(&project, changes)? {
             for line in file?.split_inclusive('\n') {
                 // Piped, it stays a patch that applies.
                 let written = match colour(line).filter(|_| coloured) {
@@ -74,6 +78,59 @@ impl Diff {
     }
 }
 
+/// What is compared, in words, and the changes in between.
+type Comparison = (String, Vec<Record>);
+
+/// A range takes in the calls at both of its ends.
+async fn by_name(project: &Project, database: &Database, name: &str) -> Result<Comparison> {
+    let (first, last) = match (database.checkpoint(name), name.split_once("..")) {
+        (Err(_), Some((first, last))) if !first.is_empty() => (database.checkpoint(first)?, last),
+        (found, _) => return of_checkpoint(project, database, &found?).await,
+    };
+    if last.is_empty() {
+        return until_now(project, database, &first).await;
+    }
+    let last = database.checkpoint(last)?;
+    if last.number < first.number {
+        return Err(Fault::invalid(format!("{first} is newer than {last}. Name the older one first.")));
+    }
+    let records = database.records_between(database.span_of(&first)?.0, Some(database.span_of(&last)?.1))?;
+    Ok((format!("From {} to {}", moment(&first, "before"), moment(&last, "after")), records))
+}
+
+async fn of_checkpoint(
+    project: &Project,
+    database: &Database,
+    checkpoint: &Checkpoint,
+) -> Result<Comparison> {
+    match checkpoint.position {
+        Some(_) => until_now(project, database, checkpoint).await,
+        None => Ok((format!("Before and after {checkpoint}"), database.records_of(checkpoint)?)),
+    }
+}
+
+async fn until_now(project: &Project, database: &Database, first: &Checkpoint) -> Result<Comparison> {
+    // What one call did is on record, but the present may not be.
+    Keeper::of(project).save_changes().await?;
+    let records = database.records_between(database.span_of(first)?.0, None)?;
+    Ok((format!("From {} to now", moment(first, "before")), records))
+}
+
+fn moment(checkpoint: &Checkpoint, side: &str) -> String {
+    if checkpoint.position.is_some() { checkpoint.to_string() } else { format!("{side} {checkpoint}") }
+}
+
+/// A test run or a `git status` would hide the edit before it.
+fn newest_to_show(database: &Database) -> Result<Checkpoint> {
+    let all = database.checkpoints(0, u32::MAX)?;
+    for checkpoint in &all {
+        if checkpoint.position.is_some() || !shown(&database.records_of(checkpoint)?, &[]).is_empty() {
+            return Ok(checkpoint.clone());
+        }
+    }
+    all.into_iter().next().ok_or_else(|| Fault::not_found("No call has changed a file yet."))
+}
+
 pub fn colour(line: &str) -> Option<Color> {
     let starts = [
         ("diff ", Color::DarkYellow),
@@ -86,28 +143,26 @@ pub fn colour(line: &str) -> Option<Color> {
     starts.into_iter().find_map(|(start, colour)| line.starts_with(start).then_some(colour))
 }
 
-/// Each file's diff in git's format. Without paths, `.git` and the folders that are not saved are left out.
+/// The files that differ. Without paths, `.git` and caches are left out.
+pub fn shown(records: &[Record], paths: &[PathBuf]) -> BTreeMap<PathBuf, Net> {
+    let mut changes = Net::of(records);
+    changes.retain(|path, net| {
+        let is_noise = path.iter().any(|name| name == ".git") || net.states().any(State::is_cache);
+        let is_wanted =
+            if paths.is_empty() { !is_noise } else { paths.iter().any(|folder| path.starts_with(folder)) };
+        is_wanted && !net.states().all(State::is_folder)
+    });
+    changes
+}
+
+/// Each file's diff in git's format.
 pub fn files(
     project: &Project,
-    checkpoint: &Checkpoint,
-    paths: &[PathBuf],
+    changes: BTreeMap<PathBuf, Net>,
 ) -> Result<impl Iterator<Item = Result<String>> + use<>> {
-    let (contents, mut changes) =
-        (Contents::open(project)?, project.open_database()?.changes_to_undo(checkpoint)?);
-    let database = project.open_database()?;
-    changes.retain(|path, net| {
-        let is_noise = path.iter().any(|name| name == ".git")
-            || [&net.before, &net.after]
-                .into_iter()
-                .flatten()
-                .any(|state| state.omission() == Some(crate::database::Omission::Skipped));
-        if paths.is_empty() { !is_noise } else { paths.iter().any(|folder| path.starts_with(folder)) }
-    });
-    let is_whole = checkpoint.position.is_some();
-    Ok(changes.into_iter().map(move |(path, Net { before, after, .. })| {
-        let after = if is_whole { database.known(&path)?.map(|known| known.state) } else { after };
-        let [before, after] = [before, after].map(|state| state.filter(|state| !state.is_folder()));
-        if before == after { Ok(String::new()) } else { file(&contents, &path, [before, after]) }
+    let contents = Contents::open(project)?;
+    Ok(changes.into_iter().map(move |(path, Net { before, after })| {
+        file(&contents, &path, [before, after].map(|state| state.filter(|state| !state.is_folder())))
     }))
 }
 

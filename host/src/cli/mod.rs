@@ -85,9 +85,9 @@ enum Command {
     /// Check, prune or export the audit trail
     #[command(subcommand)]
     Audit(audit::Audit),
-    /// Show what a call changed, or what has changed since a whole checkpoint
+    /// Show what a call changed, what a range of calls did, or what has changed since a whole checkpoint
     Diff(diff::Diff),
-    /// Save a project's workspace, disk and home folder, or list its checkpoints
+    /// Save a project's workspace, disk and home folder, or list or drop its checkpoints
     Checkpoint(undo::Checkpoint),
     /// Undo a call, or go back to a whole checkpoint
     Restore(undo::Restore),

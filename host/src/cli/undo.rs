@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Operator;
 use super::console::{self, confirm, say};
-use crate::history::{Changes, Group};
+use crate::history::{Changes, Group, Restoration};
 use crate::project::{Project, ProjectName};
 use crate::{Fault, Result};
 
@@ -20,6 +20,9 @@ pub struct Checkpoint {
     /// List the newest checkpoints instead
     #[arg(short, long)]
     list: bool,
+    /// Delete the whole checkpoint with this id, or all with this label, instead
+    #[arg(long, value_name = "LABEL", conflicts_with_all = ["label", "list"])]
+    drop: Option<String>,
     #[arg(long)]
     json: bool,
 }
@@ -28,13 +31,16 @@ pub struct Checkpoint {
 pub struct Restore {
     /// Its id, or a whole one's label
     checkpoint: String,
-    /// Only these paths in the sandbox, even if they have changed again
+    /// Only these paths in the sandbox, whoever changed them
     paths: Vec<String>,
     #[arg(short, long, default_value_t)]
     project: ProjectName,
-    /// Do not ask
+    /// Do not ask, even about changes whose author is in doubt
     #[arg(short, long)]
     yes: bool,
+    /// Only say what it would do
+    #[arg(short = 'n', long)]
+    dry_run: bool,
 }
 
 #[derive(clap::Args)]
@@ -47,6 +53,16 @@ impl Checkpoint {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         if self.list {
             return list(&Project::open(operator.data(), &self.project)?, self.json);
+        }
+        if let Some(name) = self.drop {
+            Project::open(operator.data(), &self.project)?;
+            let dropped = operator.enter(&self.project).await?.drop_checkpoint(&name).await?;
+            if self.json {
+                console::say_json(&json!({ "dropped": dropped }));
+            } else {
+                say(format_args!("Dropped {}.", dropped.join(", ")));
+            }
+            return Ok(());
         }
         let id = operator.enter(&self.project).await?.checkpoint(self.label).await?.id();
         if self.json {
@@ -102,34 +118,61 @@ impl Restore {
         check_is_no_project(operator, &self.project, &self.checkpoint)?;
         let checkpoint =
             Project::open(operator.data(), &self.project)?.open_database()?.checkpoint(&self.checkpoint)?;
-        let (id, label) = (checkpoint.id(), &checkpoint.label);
-        let question = match (checkpoint.position, &self.paths[..]) {
-            (Some(_), []) => format!(
-                "Put the workspace, disk and home folder of {} back to {id} ({label}), and end its tasks?",
-                self.project
-            ),
-            (_, []) => format!("Undo {id} ({label})?"),
-            (_, paths) => format!("Put {} back to {id} ({label})?", paths.join(", ")),
+        let (id, scope) = (checkpoint.id(), operator.enter(&self.project).await?);
+        let preview = scope.preview_restore(&id, &self.paths).await?;
+        if self.dry_run {
+            say(plan(&preview));
+            return check_done(&preview, "Would not be restored");
+        }
+        if !self.yes || !preview.doubtful.is_empty() {
+            console::tell(plan(&preview));
+        }
+        let question = match (preview.whole, &self.paths[..]) {
+            (true, _) => format!("Put {} back to {checkpoint}?", self.project),
+            (_, []) => format!("Undo {checkpoint}?"),
+            (_, paths) => format!("Put {} back to {checkpoint}?", paths.join(", ")),
         };
         confirm(question, self.yes)?;
-        let done = operator.enter(&self.project).await?.restore_checkpoint(&id, &self.paths).await?;
+        // An answer covers only the doubt that was shown.
+        let done =
+            scope.restore_checkpoint(&id, &self.paths, self.yes || !preview.doubtful.is_empty()).await?;
         say(format_args!(
             "Paths restored: {}{}.",
             done.restored,
-            if done.whole { ", and the rest of the checkpoint" } else { "" }
+            if done.whole { ", and the sandbox's disk and home folder" } else { "" }
         ));
         done.ended_tasks.iter().for_each(|(task, command)| say(format_args!("Ended task {task}: {command}")));
         done.undo
             .iter()
             .for_each(|undo| say(format_args!("To take this back: dsh restore {undo} -p {}", self.project)));
-        let exceptions: Vec<String> =
-            done.exceptions.iter().map(|group @ Group { word, .. }| format!("\n  {group}: {word}")).collect();
-        if exceptions.is_empty() {
-            Ok(())
-        } else {
-            Err(Fault::conflict(format!("Not restored:{}", exceptions.concat())))
-        }
+        check_done(&done, "Not restored")
     }
+}
+
+fn plan(preview: &Restoration) -> String {
+    let lines = |heading: &str, groups: &[Group]| {
+        let lines = groups.iter().map(|group| format!("\n  {} {group}", group.word));
+        (!groups.is_empty()).then(|| format!("{heading}:{}", lines.collect::<String>()))
+    };
+    let parts = [
+        lines("It would", &preview.planned).or(Some("It would change nothing in the workspace.".to_owned())),
+        lines("Of that, this may be your own work, another call's, or a last copy", &preview.doubtful),
+        preview
+            .whole
+            .then(|| "It would end all tasks, and put back the sandbox's disk and home folder.".to_owned()),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
+/// Names the caches that stay as they are, and fails if anything else does.
+fn check_done(restoration: &Restoration, heading: &str) -> Result<()> {
+    let caches: Vec<String> = restoration.caches.iter().map(Group::to_string).collect();
+    if !caches.is_empty() {
+        say(format_args!("Caches are left as they are: {}", caches.join(", ")));
+    }
+    let exceptions: String =
+        restoration.exceptions.iter().map(|group| format!("\n  {group}: {}", group.word)).collect();
+    if exceptions.is_empty() { Ok(()) } else { Err(Fault::conflict(format!("{heading}:{exceptions}"))) }
 }
 
 impl Fork {

@@ -1,10 +1,12 @@
 //! A project's SQLite database, or the host's, which servers, commands and the keeper all write at once.
 
+mod changes;
 mod checkpoints;
 mod imports;
 mod integrity;
 mod notices;
 mod query;
+mod restores;
 mod states;
 mod store;
 mod tasks;
@@ -21,14 +23,16 @@ use rusqlite::types::FromSql;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, ToSql, TransactionBehavior};
 
 use crate::{Fault, Result, lock, stored};
-pub use checkpoints::{Cause, Checkpoint, Net};
+pub use changes::{Cause, Net, Origin, Record};
+pub use checkpoints::Checkpoint;
 pub use imports::PastEntry;
 pub use query::{Filter, Happening, NOTE_TYPES, Page, Tally};
+pub use restores::{Journal, Step};
 pub use states::{Change, Content, Known, Omission, State};
 pub use trail::{Author, Entry, Seq};
 pub use tunnels::{Tunnel, Wish};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// How long to wait for another writer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -62,12 +66,16 @@ impl Database {
         database.read(|connection| {
             connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216")
         })?;
-        if found == 0 {
+        if found < VERSION {
             database.read(enter_wal_mode)?;
-            database.write(|transaction| match version(transaction)? {
-                0 => transaction
-                    .execute_batch(&format!("{}PRAGMA user_version = {VERSION}", include_str!("schema.sql"))),
-                _ => Ok(()),
+            // Another process may have got there first.
+            database.write(|transaction| {
+                let script = match version(transaction)? {
+                    0 => include_str!("schema.sql"),
+                    1 => include_str!("upgrade-from-1.sql"),
+                    _ => return Ok(()),
+                };
+                transaction.execute_batch(&format!("{script}PRAGMA user_version = {VERSION}"))
             })?;
         }
         Ok(database)

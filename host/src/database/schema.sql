@@ -42,13 +42,25 @@ CREATE TABLE checkpoints (
     task       TEXT,
     uncertain  INTEGER NOT NULL DEFAULT 0,
     position   INTEGER,       -- for a whole checkpoint, the last change before it
-    disk_bytes INTEGER NOT NULL DEFAULT 0
+    disk_bytes INTEGER NOT NULL DEFAULT 0,
+    kept       INTEGER NOT NULL DEFAULT 0  -- whether it was asked for, and so stays until it is dropped
 ) STRICT;
 CREATE INDEX checkpoints_of_tasks ON checkpoints (task) WHERE task IS NOT NULL;
 
--- A missing state means that nothing was there. A change outlives its checkpoint if a whole one needs it.
-CREATE TABLE changes (seq INTEGER PRIMARY KEY AUTOINCREMENT, checkpoint INTEGER, path BLOB NOT NULL, before TEXT, after TEXT) STRICT;
+-- A missing state means that nothing was there. A change outlives its checkpoint if another one needs it,
+-- and then has no `after`. `origin` says whose doing it is; see changes.rs.
+CREATE TABLE changes (
+    seq        INTEGER PRIMARY KEY AUTOINCREMENT,
+    checkpoint INTEGER,
+    path       BLOB NOT NULL,
+    before     TEXT,
+    after      TEXT,
+    origin     INTEGER NOT NULL DEFAULT 0
+) STRICT;
 CREATE INDEX changes_of_checkpoints ON changes (checkpoint);
+
+-- The restore that is under way, in order; see restores.rs.
+CREATE TABLE restore_steps (path BLOB NOT NULL, present TEXT, wanted TEXT, moves_to BLOB, temporary BLOB NOT NULL) STRICT;
 
 -- Commands whose intent has no outcome yet.
 CREATE TABLE open_tasks (id TEXT PRIMARY KEY, intent INTEGER NOT NULL) STRICT, WITHOUT ROWID;

@@ -1,4 +1,4 @@
-//! The workspace as it was last seen, and recording how it has changed. Paths are relative to it.
+//! The workspace as it was last seen. Paths are relative to it.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -9,16 +9,25 @@ use dsh_protocol::files::Kind;
 use rusqlite::types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Row, ToSql};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::Database;
+use super::{Checkpoint, Database};
 use crate::Result;
 
-/// What is at a path.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// What is at a path. Two are equal if their kinds, modes and contents are.
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct State {
     pub kind: Kind,
     pub mode: u32,
     pub content: Content,
+    /// This and the time are 0 where format 1 did not record them. A folder has no size.
+    #[serde(default)]
+    pub size: u64,
+    #[serde(default)]
+    pub modified_ns: u64,
+    /// For git's index, a digest of what is staged. Even `git status` rewrites the rest of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staged: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,11 +42,16 @@ pub enum Content {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Omission {
-    Skipped,
+    /// A dependency or build folder, which can be made again.
+    #[serde(rename = "skipped")]
+    Cache,
     TooLarge,
     StorageFull,
     Unreadable,
     Special,
+    Mounted,
+    /// A database that never held still for as long as reading it takes.
+    Changing,
 }
 
 #[derive(Clone)]
@@ -53,6 +67,12 @@ pub struct Change {
     pub after: Option<Known>,
 }
 
+impl PartialEq for State {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, self.mode, &self.content) == (other.kind, other.mode, &other.content)
+    }
+}
+
 impl State {
     pub fn omission(&self) -> Option<Omission> {
         match self.content {
@@ -64,16 +84,54 @@ impl State {
     pub fn is_folder(&self) -> bool {
         self.kind == Kind::Folder
     }
+
+    pub fn is_cache(&self) -> bool {
+        self.omission() == Some(Omission::Cache)
+    }
+
+    /// Why what is here would be gone for good if it were deleted. In a cache or a pipe nothing would be.
+    pub fn risk(&self) -> Option<Omission> {
+        self.omission().filter(|why| match why {
+            Omission::Cache | Omission::Special => false,
+            Omission::Mounted => !self.is_folder(),
+            _ => true,
+        })
+    }
+
+    /// What tells one version from another without reading it. A rename keeps it.
+    pub fn version(&self) -> Option<String> {
+        match &self.content {
+            Content::LeftOut(_, version) if !version.is_empty() => Some(version.clone()),
+            _ => (self.modified_ns > 0).then(|| Self::version_of(self.size, self.modified_ns)),
+        }
+    }
+
+    pub fn version_of(size: u64, modified_ns: u64) -> String {
+        format!("{size:x}-{modified_ns:x}")
+    }
+
+    /// Whether the two hold the same, though one may be saved and the other not. A folder holds
+    /// nothing of its own, unless what is in it cannot be seen.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        self.kind == other.kind
+            && match (self.omission(), other.omission()) {
+                (None, None) => self.content == other.content,
+                _ if self.is_folder() && self.risk().and(other.risk()).is_none() => true,
+                _ => self.version() == other.version(),
+            }
+    }
 }
 
 impl Omission {
     pub fn reason(self) -> &'static str {
         match self {
-            Self::Skipped => "dependency and build folders are not saved",
+            Self::Cache => "caches are not saved",
             Self::TooLarge => "it is over the size that is saved",
             Self::StorageFull => "there was no room to save it",
             Self::Unreadable => "dsh could not read it",
             Self::Special => "pipes, sockets and devices are not saved",
+            Self::Mounted => "mounts are not saved",
+            Self::Changing => "a program was writing to it",
         }
     }
 }
@@ -100,12 +158,30 @@ impl Database {
         self.write(|connection| learn(connection, changes))
     }
 
-    /// The digests of the present files' content, and of what the checkpoints from this number on need.
-    pub fn needed_content(&self, from: i64) -> Result<HashSet<String>> {
+    /// The present files and folders that are not saved.
+    pub fn left_out(&self) -> Result<Vec<(PathBuf, State)>> {
         self.scan(|connection| {
-            let mut states = connection.prepare("SELECT state FROM files UNION ALL SELECT before FROM changes WHERE coalesce(checkpoint, 0) >= ?1 UNION ALL SELECT after FROM changes WHERE coalesce(checkpoint, 0) >= ?1")?;
+            let mut all = connection
+                .prepare("SELECT folder, name, state FROM files WHERE instr(state, '\"left_out\"')")?;
+            all.query_map([], |row| Ok((path(row, 0)?.join(path(row, 1)?), row.get(2)?)))?.collect()
+        })
+    }
+
+    /// The digests of what the present files hold, and of what these checkpoints need.
+    pub fn needed_content(&self, checkpoints: &[&Checkpoint]) -> Result<HashSet<String>> {
+        let numbers = Value::from_iter(checkpoints.iter().map(|each| each.number)).to_string();
+        self.scan(|connection| {
+            let mut states = connection.prepare(
+                "WITH chosen AS (SELECT id, position FROM checkpoints WHERE id IN (SELECT value FROM json_each(?)))
+                 SELECT state FROM files
+                 UNION ALL SELECT before FROM changes WHERE checkpoint IN (SELECT id FROM chosen)
+                 UNION ALL SELECT after FROM changes WHERE checkpoint IN (SELECT id FROM chosen)
+                 UNION ALL SELECT before FROM changes WHERE seq IN (
+                     SELECT min(seq) FROM changes JOIN (SELECT DISTINCT position FROM chosen) ON seq > position
+                     GROUP BY position, path)",
+            )?;
             let mut needed = HashSet::new();
-            for state in states.query_map([from], |row| row.get(0))? {
+            for state in states.query_map([numbers], |row| row.get(0))? {
                 if let Some(State { content: Content::Saved(pieces), .. }) = state? {
                     needed.extend(pieces);
                 }

@@ -1,5 +1,6 @@
 //! `contents.db`: the pieces of every saved file, each once, by digest.
 
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
@@ -14,24 +15,53 @@ const VERSION: u32 = 1;
 const SCHEMA: &str = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; BEGIN;
     CREATE TABLE IF NOT EXISTS pieces (digest TEXT PRIMARY KEY, data BLOB NOT NULL) STRICT; PRAGMA user_version = 1; COMMIT";
 
+const PAGE: u64 = 4096;
+
+/// What a piece takes beside its data, about.
+pub(super) const OVERHEAD: u64 = 200;
+
+/// The write-ahead log holds a whole transaction, and counts towards the cap.
+const MAX_BATCH: u64 = 4 << 20;
+
 pub struct Contents {
     path: PathBuf,
     connection: Connection,
+    /// How many bytes may wait in one transaction, and how many do.
+    batch: (u64, Cell<u64>),
+}
+
+/// What became of a piece.
+pub(super) enum Put {
+    Known(String),
+    New(String),
+    NoRoom,
 }
 
 impl Contents {
     pub fn open(project: &Project) -> Result<Self> {
         let path = project.folder().join("contents.db");
-        let contents =
-            Self { connection: Connection::open(&path).map_err(|error| fault(&path, &error))?, path };
+        let connection = Connection::open(&path).map_err(|error| fault(&path, &error))?;
+        let contents = Self { path, connection, batch: (MAX_BATCH, Cell::new(0)) };
         let found = contents
             .with(|connection| connection.pragma_query_value(None, "user_version", |row| row.get(0)))?;
         stored::check_version(&contents.path, found, VERSION)?;
         contents.with(|connection| {
             connection.execute_batch(if found == 0 { SCHEMA } else { "" })?;
-            connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 16777216")
+            connection.execute_batch("PRAGMA synchronous = NORMAL")
         })?;
         Ok(contents)
+    }
+
+    /// Keeps the write-ahead log small beside a store of this size.
+    pub(super) fn fit_log_to(&mut self, max_size: u64) -> Result<()> {
+        let batch = (max_size / 32).clamp(16 * PAGE, MAX_BATCH);
+        self.batch.0 = batch;
+        let pragmas = format!(
+            "PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}",
+            batch / PAGE,
+            2 * batch
+        );
+        self.with(|connection| connection.execute_batch(&pragmas))
     }
 
     /// All of a saved file's bytes, unless it has more pieces than this.
@@ -55,54 +85,67 @@ impl Contents {
             .ok_or_else(|| Fault::failed("its saved copy is missing or damaged"))
     }
 
-    /// Returns its digest, unless it is new and there is no room for it. It lasts once it is committed.
-    pub(super) fn put(&self, data: &[u8], max_size: u64) -> Result<Option<String>> {
+    pub(super) fn has(&self, digest: &str) -> Result<bool> {
+        self.with(|connection| {
+            connection.prepare_cached("SELECT 1 FROM pieces WHERE digest = ?")?.exists([digest])
+        })
+    }
+
+    /// A new piece lasts once it is committed.
+    pub(super) fn put(&self, data: &[u8], max_size: u64) -> Result<Put> {
         let digest = stored::digest(data);
-        if self.with(|connection| {
-            connection.prepare_cached("SELECT 1 FROM pieces WHERE digest = ?")?.exists([&digest])
-        })? {
-            return Ok(Some(digest));
+        if self.has(&digest)? {
+            return Ok(Put::Known(digest));
+        }
+        if self.size()? + data.len() as u64 > max_size {
+            return Ok(Put::NoRoom);
         }
         self.with(|connection| {
             if connection.is_autocommit() {
-                connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])
-            } else {
-                Ok(0)
+                connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
             }
-        })?;
-        if self.size()? + data.len() as u64 > max_size {
-            return Ok(None);
-        }
-        self.with(|connection| {
             connection.prepare_cached("INSERT INTO pieces VALUES (?, ?)")?.execute((&digest, data))
         })?;
-        Ok(Some(digest))
+        let (most, waiting) = &self.batch;
+        waiting.set(waiting.get() + data.len() as u64 + OVERHEAD);
+        if waiting.get() >= *most {
+            self.commit()?;
+        }
+        Ok(Put::New(digest))
+    }
+
+    /// For pieces that nothing refers to.
+    pub(super) fn take_back(&self, digests: &[String]) -> Result<()> {
+        self.with(|connection| {
+            let mut delete = connection.prepare_cached("DELETE FROM pieces WHERE digest = ?")?;
+            digests.iter().try_for_each(|digest| delete.execute([digest]).map(drop))
+        })
     }
 
     pub(super) fn commit(&self) -> Result<()> {
+        self.batch.1.set(0);
         self.with(|connection| {
             if connection.is_autocommit() { Ok(0) } else { connection.prepare_cached("COMMIT")?.execute([]) }
         })
         .map(drop)
     }
 
-    /// In bytes. SQLite's pages have 4 KiB unless it is told otherwise.
+    /// The bytes in use.
     pub(super) fn size(&self) -> Result<u64> {
-        let pages: u32 = self.with(|connection| {
-            connection.prepare_cached("PRAGMA page_count")?.query_row([], |row| row.get(0))
-        })?;
-        Ok(u64::from(pages) * 4096)
+        let pages = |pragma: &str| -> Result<u32> {
+            self.with(|connection| connection.prepare_cached(pragma)?.query_row([], |row| row.get(0)))
+        };
+        Ok(u64::from(pages("PRAGMA page_count")? - pages("PRAGMA freelist_count")?) * PAGE)
     }
 
-    /// With what each takes beside its data.
     pub(super) fn size_of(&self, digests: &HashSet<String>) -> Result<u64> {
         self.with(|connection| {
-            let mut size = connection
-                .prepare("SELECT coalesce(sum(length(data) + 200), 0) FROM pieces WHERE digest = ?")?;
-            digests
-                .iter()
-                .map(|digest| size.query_row([digest], |row| row.get::<_, u32>(0)).map(u64::from))
-                .sum()
+            let mut size =
+                connection.prepare("SELECT coalesce(sum(length(data)), 0) FROM pieces WHERE digest = ?")?;
+            let of = |digest| {
+                size.query_row([digest], |row| row.get::<_, u32>(0)).map(|size| u64::from(size) + OVERHEAD)
+            };
+            digests.iter().map(of).sum()
         })
     }
 

@@ -1,6 +1,8 @@
 //! A workspace in the embedded sandbox's own storage, which reports its changes itself.
 
+use std::ffi::OsStr;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -54,6 +56,8 @@ impl Workspace for Embedded {
 
     fn edit(&self, path: &Path, edit: Edit<'_>) -> io::Result<()> {
         use dsh_virtual::Edit as Its;
+        // Where the workspace is in its store.
+        let root = self.with(Path::new(""), |_, root| Ok(PathBuf::from(root)))?;
         self.with(path, |store, path| {
             match edit {
                 Edit::Write(data) => store.edit(path, Its::Write(data)),
@@ -64,6 +68,10 @@ impl Workspace for Embedded {
                     Err(io::ErrorKind::DirectoryNotEmpty.into())
                 }
                 Edit::Remove => store.edit(path, Its::Remove),
+                Edit::Rename(to) => {
+                    let place = root.join(OsStr::from_bytes(to));
+                    store.edit(path, Its::Rename(&place.to_string_lossy()))
+                }
                 Edit::SetMode(mode) => store.edit(path, Its::SetMode(mode)),
                 Edit::SetTime(_) => Ok(()),
             }?;

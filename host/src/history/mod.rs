@@ -4,13 +4,22 @@
 //! saved when it is first seen and whenever it changes, and a change is the difference between what
 //! was known and what is there. Only the keeper writes history. All of it blocks.
 
+mod apply;
+mod bundles;
+mod caches;
+mod capture;
 mod contents;
 mod embedded;
-mod prune;
+mod git_index;
+mod mounts;
+mod plan;
 mod restore;
+mod room;
 mod scan;
 mod summary;
+mod tracked;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,57 +28,74 @@ use dsh_sandbox::workspace::{self, Dirty, Folder, Workspace};
 use dsh_virtual::Sandbox;
 
 use crate::Result;
-use crate::database::{Cause, Database, Filter, Happening, Page};
+use crate::database::{Cause, Change, Database, Filter, Happening, Page};
 use crate::project::Project;
 use crate::settings::{CheckpointPolicy, Config};
 use crate::stored::About;
 pub use contents::Contents;
-pub use restore::Restoration;
+pub use restore::{Restoration, RestoreRequest};
 pub use summary::{Changes, Group};
 
 /// Marks: whether all of the workspace has been seen, and whether a keeper was watching when it last left.
 const BASELINE_MARK: &str = "baseline";
 const WATCHED_MARK: &str = "watched";
 
+/// The ways to a sandbox's files other than the host's own folders.
+pub trait Access: Send {
+    fn embedded(&self) -> Option<Arc<Sandbox>>;
+
+    fn follow(&self, path: &str) -> Result<Remote>;
+
+    /// Of a folder that only root in the sandbox can read.
+    fn fingerprint(&self, path: &str) -> Option<u64>;
+}
+
 pub struct History {
     pub project: Project,
     pub database: Database,
     contents: Contents,
-    workspace: Box<dyn Workspace>,
+    workspace: mounts::WithMounts,
+    access: Box<dyn Access>,
     policy: CheckpointPolicy,
     dirty: Dirty,
-    /// The size of the contents after the last pruning, and the saves since.
-    since_pruning: (u64, usize),
-    saves_until_count: usize,
+    tracked: tracked::Tracked,
+    /// Paths that are followed even in a cache, each with whether it has been looked for already.
+    included: BTreeMap<PathBuf, bool>,
+    /// Files that the next scan saves whatever their size.
+    insisted: BTreeSet<PathBuf>,
+    /// Folders that cannot be listed, and so cannot be watched.
+    unreadable: BTreeSet<PathBuf>,
+    /// Whether the journal may hold a restore.
+    is_restoring: bool,
+    room: room::Room,
 }
 
 impl History {
     /// Takes a baseline if there is none. Also returns whether the last keeper died while it was watching.
-    pub fn open(
-        project: Project,
-        embedded: Option<Arc<Sandbox>>,
-        remote: impl FnOnce(&str) -> Result<Remote>,
-    ) -> Result<(Self, bool)> {
-        let workspace: Box<dyn Workspace> = match (project.workspace(), embedded) {
-            (Some(_), _) => {
-                let path = project.binds()?.swap_remove(0).source;
-                Box::new(Folder::watch(&path).about(&path)?)
-            }
-            (None, Some(sandbox)) => Box::new(embedded::Embedded::new(sandbox, project.workspace_path())),
-            (None, None) => Box::new(remote(project.workspace_path())?),
-        };
-        let (database, contents) = (project.open_database()?, Contents::open(&project)?);
-        let policy = Config::load(&project.data)?.checkpoints;
+    pub fn open(project: Project, access: Box<dyn Access>) -> Result<(Self, bool)> {
+        let binds = project.binds()?;
+        let own: Box<dyn Workspace> =
+            match (binds.first().filter(|_| project.workspace().is_some()), access.embedded()) {
+                (Some(bind), _) => Box::new(Folder::watch(&bind.source).about(&bind.source)?),
+                (None, Some(sandbox)) => Box::new(embedded::Embedded::new(sandbox, project.workspace_path())),
+                (None, None) => Box::new(access.follow(project.workspace_path())?),
+            };
         let mut history = Self {
-            project,
-            database,
-            contents,
-            workspace,
-            policy,
+            database: project.open_database()?,
+            contents: Contents::open(&project)?,
+            workspace: mounts::WithMounts::new(own, &project, &binds)?,
+            access,
+            policy: Config::load(&project.data)?.checkpoints,
             dirty: Dirty::default(),
-            since_pruning: (0, 0),
-            saves_until_count: prune::SAVES_UNTIL_FIRST_COUNT,
+            tracked: tracked::Tracked::new(&project, &binds),
+            included: BTreeMap::new(),
+            insisted: BTreeSet::new(),
+            unreadable: BTreeSet::new(),
+            is_restoring: true,
+            room: room::Room::default(),
+            project,
         };
+        history.contents.fit_log_to(history.policy.max_size.0)?;
         history.dirty.everything();
         let died = history.database.mark(WATCHED_MARK)? == Some(true);
         if history.database.mark(BASELINE_MARK)? != Some(true) {
@@ -87,7 +113,7 @@ impl History {
 
     /// Whether [`Self::save`] may have anywhere to look. It does not block.
     pub fn has_news(&mut self) -> bool {
-        if self.workspace.is_remote() {
+        if self.workspace.is_remote() || self.is_restoring || !self.unreadable.is_empty() {
             return true;
         }
         self.workspace.take_news(&mut self.dirty);
@@ -105,33 +131,44 @@ impl History {
 
     /// Has the next save trust no watcher.
     pub fn doubt_everything(&mut self) {
+        self.tracked.forget();
         self.dirty.everything();
     }
 
-    pub fn set_policy(&mut self, policy: CheckpointPolicy) {
-        self.policy = policy;
+    /// Has the next save take in those of these paths that are in caches, so that a change to them can be undone.
+    pub fn include(&mut self, paths: &[PathBuf]) {
+        let in_caches = paths.iter().filter(|path| caches::may_hold(&self.policy, path));
+        self.included = in_caches.map(|path| (path.clone(), false)).collect();
+        self.included.keys().for_each(|path| self.dirty.add(path.clone(), false));
     }
 
-    /// Records what has changed. `blame` picks one of the causes for each path.
-    pub fn save(&mut self, causes: &[Cause], blame: impl Fn(&Path) -> usize) -> Result<()> {
+    pub fn set_policy(&mut self, policy: CheckpointPolicy) {
+        if policy != self.policy {
+            // A store that cannot be used fails the next save.
+            let _ = self.contents.fit_log_to(policy.max_size.0);
+            self.policy = policy;
+            self.doubt_everything();
+        }
+    }
+
+    /// Records what has changed. `blame` shares the changes out among their causes.
+    pub fn save(&mut self, mut blame: impl FnMut(Vec<Change>) -> Vec<(Cause, Vec<Change>)>) -> Result<()> {
+        self.finish_restore()?;
         let workspace = self.project.workspace_path().to_owned();
-        self.scan(&mut |database, mut changes| {
-            for (index, cause) in causes.iter().enumerate() {
-                let its: Vec<_> = changes.extract_if(.., |change| blame(&change.path) == index).collect();
-                if !its.is_empty() {
-                    database.record_changes(cause, &workspace, &its)?;
-                }
+        self.scan(&mut |database, changes| {
+            if !changes.iter().any(Change::is_real) {
+                return database.learn(&changes);
             }
-            Ok(())
+            blame(changes).iter().try_for_each(|(cause, its)| database.record_changes(cause, &workspace, its))
         })?;
-        self.since_pruning.1 += 1;
+        self.keep_to_size();
         Ok(())
     }
 
-    /// Copies a workspace that is a host folder, skipped folders and all.
+    /// Copies a workspace that is a host folder, with its caches and without its mounts.
     pub fn copy_to(&mut self, destination: &Path) -> Result<()> {
         let copy = Folder::open(destination).about(destination)?;
-        workspace::copy(&mut *self.workspace, &copy)
+        workspace::copy(self.workspace.without_mounts(), &copy)
     }
 }
 
@@ -146,11 +183,16 @@ pub fn disks_folder(project: &Project) -> PathBuf {
 
 /// A sandbox path's place in the workspace.
 pub fn relative(project: &Project, path: &str) -> Option<PathBuf> {
+    tidy(Path::new(path)).strip_prefix(project.workspace_path()).ok().map(Path::to_owned)
+}
+
+/// Without `..`, by its text alone.
+fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
-    for part in Path::new(path).components() {
+    for part in path.components() {
         if part == std::path::Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
     }
-    tidy.strip_prefix(project.workspace_path()).ok().map(Path::to_owned)
+    tidy
 }
 
 /// Entries of the trail, with the files that each call or command changed in its outcome.

@@ -1,227 +1,286 @@
-//! Putting paths back as they were. Nothing is deleted or overwritten unless it has been saved.
+//! A restore in the workspace: gathering what its [plan](super::plan) needs, and putting the outcome into words.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use dsh_protocol::files::Kind;
-use dsh_sandbox::workspace::{Edit, PIECE};
+use dsh_sandbox::workspace::Workspace;
 use serde::{Deserialize, Serialize};
 
-use super::{Group, History, summary};
-use crate::database::{Checkpoint, Content, Known, Net, State};
-use crate::{Fault, Result, stored};
+use super::bundles::{self, Bundles, Store};
+use super::plan::{self, Plan, Reason, Situation};
+use super::summary::{self, Item};
+use super::{Group, History};
+use crate::database::{Cause, Checkpoint, Omission, Record, State, Step};
+use crate::{Fault, Result};
 
-const CHANGED_SINCE: &str = "changed again since; name it in paths to restore it all the same";
+const NAME_IT: &str = "name it in paths to restore it all the same";
 
-/// What its owner needs in order to change what is in a folder.
-const OPEN: u32 = 0o700;
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RestoreRequest {
+    /// An id or a label.
+    pub checkpoint: String,
+    /// In the sandbox. None means all.
+    pub paths: Vec<String>,
+    /// Whether to go ahead with changes whose author is in doubt.
+    pub confirm: bool,
+    pub dry_run: bool,
+}
 
-/// `wit/checkpoints.wit` documents the fields.
+/// `wit/checkpoints.wit` documents the first fields.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Restoration {
     pub restored: u64,
     pub whole: bool,
     /// Each with the reason.
     pub exceptions: Vec<Group>,
+    pub caches: Vec<Group>,
     pub ended_tasks: Vec<(String, String)>,
     pub undo: Option<String>,
+    /// Of a dry run: what it would do, and the part of that which needs confirming.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub planned: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubtful: Vec<Group>,
 }
 
-/// For each path, what is there and what should be.
-pub struct Plan {
-    steps: BTreeMap<PathBuf, (Option<Known>, Option<State>)>,
-    exceptions: BTreeMap<PathBuf, String>,
-}
-
-impl Plan {
-    /// All that it may change.
-    pub fn paths(&self) -> HashSet<PathBuf> {
-        self.steps.keys().flat_map(|path| path.ancestors()).map(Path::to_owned).collect()
+impl Restoration {
+    /// Fails, and lists them, if it would take away changes whose author is in doubt.
+    pub fn check_doubt(&self, request: &RestoreRequest) -> Result<()> {
+        if self.doubtful.is_empty() || request.confirm {
+            return Ok(());
+        }
+        let lines: String = self.doubtful.iter().map(|group| format!("\n{} {group}", group.word)).collect();
+        Err(Fault::conflict(format!(
+            "Nothing was restored. Some of this may be the work of the user or of another call, or a last copy. It would:{lines}\n\
+             Pass confirm=true if all of that is yours to undo, or name what is in paths."
+        )))
     }
 }
 
 impl History {
-    /// What is known must be up to date. `paths` are in the sandbox.
-    pub fn plan(&self, checkpoint: &Checkpoint, paths: &[String]) -> Result<Plan> {
-        let mut changes = self.database.changes_to_undo(checkpoint)?;
-        let mut named = Vec::new();
-        for path in paths {
-            let inside = super::relative(&self.project, path).ok_or_else(|| {
-                Fault::invalid(format!(
-                    "{path} is outside the workspace, {}. Nothing was restored.",
-                    self.project.workspace_path()
-                ))
+    /// Has the next save look at all that a restore would touch, since a watcher can miss a write.
+    pub fn doubt_paths_of(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        if checkpoint.position.is_some() {
+            self.doubt_everything();
+            return Ok(());
+        }
+        for Record { path, .. } in self.database.records_of(checkpoint)? {
+            bundles::with_journals(bundles::database_of(&path)).for_each(|path| self.dirty.add(path, false));
+        }
+        Ok(())
+    }
+
+    /// Changes nothing. With `ends_tasks`, a database that is open now is expected to be closed by then.
+    pub fn preview(&self, request: &RestoreRequest, ends_tasks: bool) -> Result<Restoration> {
+        let mut situation = self.situation(request)?;
+        if !ends_tasks {
+            situation.in_use = self.databases_in_use(&situation, true);
+        }
+        let plan = plan::plan(&situation);
+        Ok(Restoration { planned: self.describe(&plan.steps), ..self.outcome(&plan, &situation) })
+    }
+
+    /// What is known must be up to date. `disk` is the checkpoint whose disk goes back too, with all tasks ended.
+    pub fn restore(
+        &mut self,
+        request: &RestoreRequest,
+        cause: &Cause,
+        disk: Option<i64>,
+    ) -> Result<Restoration> {
+        let mut situation = self.situation(request)?;
+        situation.in_use = self.databases_in_use(&situation, disk.is_none());
+        let mut plan = plan::plan(&situation);
+        self.outcome(&plan, &situation).check_doubt(request)?;
+        if !plan.to_save.is_empty() {
+            let target = self.database.checkpoint(&request.checkpoint)?;
+            let newest = self.database.checkpoints(0, 1)?.pop().map_or(0, |newest| newest.number);
+            self.save_large_files(&plan.to_save, if target.kept { newest } else { target.number })?;
+            for path in plan.to_save {
+                situation.present.extend(self.database.known(&path)?.map(|known| (path, known.state)));
+            }
+            situation.may_save = false;
+            plan = plan::plan(&situation);
+        }
+        let mut outcome = self.outcome(&plan, &situation);
+        let failures = self.apply(plan.steps, cause, disk)?;
+        outcome.restored = outcome.restored.saturating_sub(failures.len() as u64);
+        outcome.exceptions.extend(summary::group(&self.project, failures, "for several reasons"));
+        outcome.undo = self.database.checkpoint_with_key(&cause.key)?.map(|undo| undo.id());
+        Ok(Restoration { doubtful: Vec::new(), ..outcome })
+    }
+
+    fn situation(&self, request: &RestoreRequest) -> Result<Situation> {
+        let checkpoint = self.database.checkpoint(&request.checkpoint)?;
+        let undone = match checkpoint.position {
+            Some(position) => self.database.records_between(position, None)?,
+            None => self.database.records_of(&checkpoint)?,
+        };
+        let paths: BTreeSet<&Path> = undone.iter().map(|record| record.path.as_path()).collect();
+        let named = self.named(&checkpoint, &request.paths, &paths)?;
+        let bundles = self.bundles_of(paths.iter().copied(), &paths)?;
+        let keys: HashSet<&Path> = paths.iter().map(|path| bundles.key(path)).collect();
+        let later = match checkpoint.position {
+            Some(_) => Vec::new(),
+            None => self.database.records_after(&checkpoint, |path| keys.contains(bundles.key(path)))?,
+        };
+
+        let all = || undone.iter().chain(&later);
+        let mut present = BTreeMap::new();
+        for path in all().flat_map(|record| record.path.ancestors()).collect::<BTreeSet<_>>() {
+            present.extend(self.database.known(path)?.map(|known| (path.to_owned(), known.state)));
+        }
+        let were_no_folders = all().filter(|record| !record.before.as_ref().is_some_and(State::is_folder));
+        for folder in were_no_folders.map(|record| &record.path).collect::<BTreeSet<_>>() {
+            if present.get(folder).is_some_and(State::is_folder) {
+                present.extend(
+                    self.database.known_in(folder)?.into_iter().map(|(path, known)| (path, known.state)),
+                );
+            }
+        }
+        for head in bundles.0.keys().map(|root| root.join("HEAD")) {
+            present.extend(self.database.known(&head)?.map(|known| (head, known.state)));
+        }
+        let is_whole = checkpoint.position.is_some();
+        Ok(Situation {
+            is_whole,
+            undone,
+            later,
+            present,
+            bundles,
+            named,
+            may_save: true,
+            in_use: BTreeSet::new(),
+        })
+    }
+
+    /// The caller's paths, as places in the workspace. Each must have something to restore.
+    fn named(
+        &self,
+        checkpoint: &Checkpoint,
+        paths: &[String],
+        changed: &BTreeSet<&Path>,
+    ) -> Result<BTreeSet<PathBuf>> {
+        let has_changes = |place: PathBuf| {
+            changed.range::<&Path, _>(place.as_path()..).next().is_some_and(|it| it.starts_with(&place))
+        };
+        let place_of = |path: &String| {
+            let workspace = self.project.workspace_path();
+            let place = super::relative(&self.project, path).ok_or_else(|| {
+                Fault::invalid(format!("{path} is outside the workspace, {workspace}. Nothing was restored."))
             })?;
-            if !changes
-                .range(inside.clone()..)
-                .next()
-                .is_some_and(|(changed, _)| changed.starts_with(&inside))
-            {
+            if !bundles::with_journals(bundles::database_of(&place)).any(has_changes) {
                 let when = if checkpoint.position.is_some() { "since" } else { "by the call of" };
                 return Err(Fault::invalid(format!(
                     "{path} was not changed {when} {}. Nothing was restored.",
                     checkpoint.id()
                 )));
             }
-            named.push(inside);
-        }
-        changes.retain(|path, _| named.is_empty() || named.iter().any(|folder| path.starts_with(folder)));
-
-        let is_forced = checkpoint.position.is_some() || !named.is_empty();
-        let (mut steps, mut exceptions) = (BTreeMap::new(), BTreeMap::new());
-        for (path, Net { before, after, interleaved }) in changes {
-            let known = self.database.known(&path)?;
-            let present = known.clone().map(|known| known.state);
-            let omission = [&before, &present].into_iter().find_map(|state| state.as_ref()?.omission());
-            if present == before || (!is_forced && before == after) {
-                continue;
-            } else if !is_forced && (interleaved || present != after) {
-                exceptions.insert(path, CHANGED_SINCE.to_owned());
-            } else if let Some(why) = omission {
-                exceptions.insert(path, why.reason().to_owned());
-            } else {
-                steps.insert(path, (known, before));
-            }
-        }
-        Ok(Plan { steps, exceptions })
+            Ok(place)
+        };
+        paths.iter().map(place_of).collect()
     }
 
-    /// A path that fails is reported, and the others go on. The caller saves what this changed.
-    pub fn carry_out(&mut self, Plan { mut steps, mut exceptions }: Plan) -> Restoration {
-        // The modes that folders are to have in the end. Until then they are open.
-        let mut modes = BTreeMap::new();
-        let mut attempt = |path: &Path, step: &mut dyn FnMut() -> Result<()>| {
-            let Err(fault) = step() else { return true };
-            // A folder that stays for the sake of what is in it needs no words of its own.
-            if !exceptions.range(path.to_owned()..).next().is_some_and(|(other, _)| other.starts_with(path)) {
-                exceptions.insert(path.to_owned(), fault.message.trim_end_matches('.').to_owned());
-            }
-            false
-        };
-        let in_the_way = |(present, wanted): &(Option<Known>, Option<State>)| {
-            present.as_ref().is_some_and(|present| {
-                wanted
-                    .as_ref()
-                    .is_none_or(|wanted| wanted.kind != present.state.kind || wanted.kind == Kind::Symlink)
-            })
-        };
-        let doomed: Vec<PathBuf> =
-            steps.iter().filter(|(_, step)| in_the_way(step)).map(|(path, _)| path.clone()).collect();
-        for path in doomed.iter().rev() {
-            let Some((present, _)) = steps.get_mut(path) else { continue };
-            let present = present.take();
-            if attempt(path, &mut || {
-                self.reach(path, present.as_ref(), &mut modes).and_then(|()| self.edit(path, Edit::Remove))
-            }) {
-                modes.remove(path);
-            } else {
-                steps.remove(path);
-            }
-        }
-        steps.retain(|path, (present, wanted)| {
-            let Some(state) = wanted else { return true };
-            let done = attempt(path, &mut || {
-                self.reach(path, present.as_ref(), &mut modes).and_then(|()| self.put(path, state))
+    /// The folders above these paths that are bundles, or were: a name counts if it is known, or is among `past`.
+    pub(super) fn bundles_of<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a Path>,
+        past: &BTreeSet<&Path>,
+    ) -> Result<Bundles> {
+        let mut bundles = Bundles::default();
+        let mut failure = Ok(());
+        for folder in paths.flat_map(|path| path.ancestors().skip(1)).collect::<BTreeSet<_>>() {
+            let store = Store::recognise(|name| {
+                let path = folder.join(name);
+                past.contains(path.as_path())
+                    || self
+                        .database
+                        .known(&path)
+                        .map_err(|fault| failure = Err(fault))
+                        .is_ok_and(|it| it.is_some())
             });
-            modes.extend((done && state.is_folder()).then(|| (path.clone(), state.mode)));
-            done
-        });
-        for (path, mode) in modes.iter().rev() {
-            attempt(path, &mut || self.edit(path, Edit::SetMode(*mode)));
+            bundles.0.extend(store.map(|store| (folder.to_owned(), store)));
         }
+        failure.map(|()| bundles)
+    }
 
-        self.doubt_everything();
-        let exceptions = exceptions.into_iter().map(|(path, reason)| (path, false, reason)).collect();
+    /// A program would go on with its own idea of such a database, and write that over what was restored.
+    fn databases_in_use(&self, situation: &Situation, tasks_run: bool) -> BTreeSet<PathBuf> {
+        let is_known = |path: &PathBuf| matches!(self.database.known(path), Ok(Some(_)));
+        let is_locked = |path: PathBuf| is_known(&path) && self.workspace.is_locked(&path);
+        let is_in_use = |key: &&Path| match situation.bundles.0.get(*key) {
+            Some(Store::Git) => false,
+            Some(store) => {
+                store.signs().into_iter().map(|name| key.join(name)).any(is_locked)
+                    || (tasks_run && is_known(&key.join(bundles::SERVER_FILE)))
+            }
+            // Without a journal, a database is in no transaction, and its program has kept nothing back.
+            None => {
+                bundles::with_journals(key).skip(1).any(|it| is_known(&it)) && is_locked(key.to_path_buf())
+            }
+        };
+        let keys: BTreeSet<&Path> =
+            situation.undone.iter().map(|record| situation.bundles.key(&record.path)).collect();
+        keys.into_iter().filter(is_in_use).map(Path::to_owned).collect()
+    }
+
+    fn outcome(&self, plan: &Plan, situation: &Situation) -> Restoration {
+        let kept = plan
+            .kept
+            .iter()
+            .map(|(path, is_folder, why)| (path.clone(), *is_folder, self.explain(why, path, situation)));
+        let cache = |(path, is_there): (&PathBuf, &bool)| {
+            (path.clone(), true, if *is_there { "created" } else { "deleted" }.to_owned())
+        };
         Restoration {
-            restored: steps.len() as u64,
-            exceptions: summary::group(&self.project, exceptions, "for several reasons"),
+            restored: self.describe(&plan.steps).iter().map(|group| group.count).sum(),
+            exceptions: summary::group(&self.project, kept.collect(), "for several reasons"),
+            caches: summary::each(&self.project, plan.caches.iter().map(cache)),
+            doubtful: self.describe(&plan.doubtful),
             ..Restoration::default()
         }
     }
 
-    /// Readies a path for a change. Tasks and people go on writing, so it must still hold what was saved of it.
-    fn reach(&self, path: &Path, known: Option<&Known>, modes: &mut BTreeMap<PathBuf, u32>) -> Result<()> {
-        self.open_parents(path, modes)?;
-        let Some(seen) = self.workspace.look(path).map_err(reason)? else { return Ok(()) };
-        let pieces = || {
-            let digest =
-                |offset| self.workspace.read(path, &seen, offset).map(|piece| stored::digest(&piece));
-            (0..seen.size)
-                .step_by(PIECE as usize)
-                .map(digest)
-                .collect::<std::io::Result<_>>()
-                .map(Content::Saved)
-                .ok()
+    fn describe(&self, steps: &[Step]) -> Vec<Group> {
+        let item = |Step { path, present, wanted, moves_to }: &Step| -> Item {
+            let verb = match (moves_to, present, wanted) {
+                (Some(_), ..) => "rename back",
+                (_, None, _) => "bring back",
+                (_, _, None) => "delete",
+                _ => "overwrite",
+            };
+            (
+                path.clone(),
+                wanted.as_ref().or(present.as_ref()).is_some_and(State::is_folder),
+                verb.to_owned(),
+            )
         };
-        let is_saved = |known: &Known| {
-            (!seen.stamp.is_empty() && known.stamp == seen.stamp)
-                || pieces().as_ref() == Some(&known.state.content)
-        };
-        if seen.kind == Kind::Folder || known.is_some_and(is_saved) {
-            Ok(())
-        } else {
-            Err(Fault::conflict("it was changed during the restore"))
-        }
+        let real = steps.iter().filter(|step| step.moves_to.is_some() || step.present != step.wanted);
+        summary::group(&self.project, summary::leaves(real.map(item).collect()), "change")
     }
 
-    /// Makes the folders above a path, or opens them, and sees that none is a symlink.
-    fn open_parents(&self, path: &Path, modes: &mut BTreeMap<PathBuf, u32>) -> Result<()> {
-        let parents: Vec<&Path> =
-            path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()).collect();
-        for parent in parents.into_iter().rev() {
-            match self.workspace.look(parent).map_err(reason)? {
-                None => self.edit(parent, Edit::MakeFolder)?,
-                Some(seen) if seen.kind != Kind::Folder => {
-                    return Err(Fault::conflict(format!("{} is no longer a folder", parent.display())));
-                }
-                Some(seen) if seen.mode & OPEN != OPEN => {
-                    modes.entry(parent.to_owned()).or_insert(seen.mode);
-                    self.edit(parent, Edit::SetMode(seen.mode | OPEN))?;
-                }
-                Some(_) => {}
+    fn explain(&self, reason: &Reason, path: &Path, situation: &Situation) -> String {
+        let shown = |path: &Path| summary::shown(&self.project, path, situation.bundles.0.contains_key(path));
+        let is_repository = situation.bundles.0.get(path) == Some(&Store::Git);
+        match reason {
+            Reason::ChangedSince if is_repository => {
+                "the repository has changed since; undo the later calls first, use git revert, or name it in paths to drop the later commits too".to_owned()
             }
-        }
-        Ok(())
-    }
-
-    fn put(&self, path: &Path, state: &State) -> Result<()> {
-        let Content::Saved(pieces) = &state.content else { return Ok(()) };
-        // All of it must be sound before any of it is written.
-        let first = pieces.first().map(|digest| self.contents.get(digest)).transpose()?.unwrap_or_default();
-        pieces.iter().skip(1).try_for_each(|digest| self.contents.get(digest).map(drop))?;
-        match (state.kind, self.workspace.look(path).map_err(reason)?) {
-            (kind, Some(seen)) if seen.kind != kind => {
-                return Err(Fault::conflict("something else was put there meanwhile"));
+            Reason::Persons if is_repository => {
+                "the user has worked in this repository; use git revert, or name it in paths to drop their commits and branches too".to_owned()
             }
-            (Kind::Folder, Some(_)) => return Ok(()),
-            (Kind::Folder, None) => return self.edit(path, Edit::MakeFolder),
-            (Kind::Symlink, _) => return self.edit(path, Edit::Link(&first)),
-            // In place, so that it keeps its owner. One with other names may share them with files that are not to change.
-            (_, Some(seen)) if seen.linked || seen.mode & 0o200 == 0 => self.edit(path, Edit::Remove)?,
-            _ => {}
-        }
-        match self.workspace.edit(path, Edit::Write(&first)) {
-            // Root in the sandbox may have made it, in a folder that is ours.
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                self.edit(path, Edit::Remove).and_then(|()| self.edit(path, Edit::Write(&first)))?;
+            Reason::ChangedSince => format!("changed again since; {NAME_IT}"),
+            Reason::Persons => format!("the user's own change; {NAME_IT}"),
+            Reason::NotSaved(why) => format!("it cannot come back: {}", why.reason()),
+            Reason::CannotSave(why) => {
+                let why = if *why == Omission::TooLarge { Omission::StorageFull } else { *why };
+                format!("what is there now would be lost for good: {}; move or delete it, and restore again", why.reason())
             }
-            written => written.map_err(reason)?,
+            Reason::InUse => "a program has this database open; stop it, and restore again".to_owned(),
+            Reason::PartOf(_) => "it goes back whole or not at all; name the folder itself in paths".to_owned(),
+            Reason::NoFolder(above) => format!("{} is no longer a folder; move it, and restore again", shown(above)),
+            Reason::HoldsOtherFiles => "it holds files from other calls; move them, and restore again".to_owned(),
+            Reason::TiedTo(first) => format!("it goes back only together with {}", shown(first)),
+            Reason::Replaces(first) => format!("it may be what is left of {}; {NAME_IT}", shown(first)),
         }
-        pieces
-            .iter()
-            .skip(1)
-            .try_for_each(|digest| self.edit(path, Edit::Append(&self.contents.get(digest)?)))?;
-        self.edit(path, Edit::SetMode(state.mode))
-    }
-
-    fn edit(&self, path: &Path, edit: Edit<'_>) -> Result<()> {
-        self.workspace.edit(path, edit).map_err(reason)
-    }
-}
-
-fn reason(error: std::io::Error) -> Fault {
-    match error.kind() {
-        std::io::ErrorKind::DirectoryNotEmpty => Fault::conflict("it holds files from other calls"),
-        _ => Fault::failed(dsh_protocol::reason(&error)),
     }
 }

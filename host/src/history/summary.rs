@@ -1,17 +1,21 @@
 //! Telling of many paths in a few lines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::plan;
 use crate::Result;
-use crate::database::{Checkpoint, Database, Omission, State};
+use crate::database::{Checkpoint, Database, Net, State};
 use crate::project::Project;
 use crate::text;
 
 const MAX_LINES: usize = 20;
+
+/// For each verb, in a reply's text.
+const MAX_CACHES_NAMED: usize = 3;
 
 /// A path as an agent would write it, or a folder that stands for several, and what is said of it.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,30 +29,56 @@ pub struct Group {
 pub struct Changes {
     pub checkpoint: Checkpoint,
     pub files: Vec<Group>,
-    /// How many files it cannot bring back, other than those in skipped folders.
-    pub unsaved: usize,
+    /// The caches that it made or deleted.
+    pub caches: Vec<Group>,
+    /// What it destroyed and cannot be brought back, each with the reason.
+    pub unsaved: Vec<Group>,
 }
 
 /// A path, whether it is a folder, and what is said of it.
-type Item = (PathBuf, bool, String);
+pub(super) type Item = (PathBuf, bool, String);
 
 impl Changes {
+    pub fn none(checkpoint: Checkpoint) -> Self {
+        Self { checkpoint, files: Vec::new(), caches: Vec::new(), unsaved: Vec::new() }
+    }
+
     pub fn of(project: &Project, database: &Database, checkpoint: Checkpoint) -> Result<Self> {
-        let mut all = database.changes_in(&checkpoint)?;
-        all.retain(|_, net| net.before != net.after);
-        let is_lost = |state: &Option<State>| {
-            state.as_ref().and_then(State::omission).is_some_and(|why| why != Omission::Skipped)
-        };
-        let unsaved = all.values().filter(|net| is_lost(&net.before)).count();
-        let (mut items, mut rest) = (Vec::new(), all.iter().peekable());
-        while let Some((path, net)) = rest.next() {
-            let is_folder = net.after.as_ref().or(net.before.as_ref()).is_some_and(State::is_folder);
-            // A folder goes without saying if something in it is listed.
-            if !is_folder || !rest.peek().is_some_and(|(next, _)| next.starts_with(path)) {
-                items.push((path.clone(), is_folder, net.verb().to_owned()));
-            }
+        let all = Net::of(&database.records_of(&checkpoint)?);
+        let mut lost: BTreeMap<&Path, Item> = BTreeMap::new();
+        for (path, net) in &all {
+            let Some(old) = net
+                .before
+                .as_ref()
+                .filter(|old| !net.after.as_ref().is_some_and(|new| new.has_content_of(old)))
+            else {
+                continue;
+            };
+            lost.extend(
+                old.risk()
+                    .map(|why| (path.as_path(), (path.clone(), old.is_folder(), why.reason().to_owned()))),
+            );
         }
-        Ok(Self { checkpoint, files: group(project, items, "modified"), unsaved })
+        if !lost.is_empty() {
+            let renamed: HashSet<&Path> = plan::renames(&all).into_iter().map(|(old, _)| old).collect();
+            lost.retain(|path, _| !renamed.contains(path));
+        }
+
+        let is_cache = |net: &Net| net.states().all(State::is_cache);
+        let item = |(path, net): (&PathBuf, &Net)| {
+            (path.clone(), net.states().last().is_some_and(State::is_folder), net.verb().to_owned())
+        };
+        let is_outermost =
+            |path: &Path| !path.parent().and_then(|parent| all.get(parent)).is_some_and(is_cache);
+        let caches = all.iter().filter(|(path, net)| is_cache(net) && is_outermost(path)).map(item);
+        let mut files = leaves(all.iter().map(item).collect());
+        files.retain(|(path, ..)| !is_cache(&all[path]));
+        Ok(Self {
+            checkpoint,
+            files: group(project, files, "modified"),
+            caches: each(project, caches),
+            unsaved: group(project, lost.into_values().collect(), "for several reasons"),
+        })
     }
 
     /// Those of a call, or else of a task. Nothing if it changed nothing.
@@ -60,7 +90,7 @@ impl Changes {
     ) -> Result<Option<Self>> {
         let found =
             database.checkpoint_of(call, task)?.map(|checkpoint| Self::of(project, database, checkpoint));
-        Ok(found.transpose()?.filter(|changes| !changes.files.is_empty()))
+        Ok(found.transpose()?.filter(|changes| !changes.files.is_empty() || !changes.caches.is_empty()))
     }
 
     pub fn add_to(&self, fields: &mut Value) {
@@ -70,29 +100,51 @@ impl Changes {
         };
         fields["changed_files"] = self.files.iter().map(file).collect();
         fields["checkpoint_id"] = json!(self.checkpoint.id());
-        if self.checkpoint.uncertain {
+        if !self.caches.is_empty() {
+            fields["changed_caches"] = self.caches.iter().map(file).collect();
+        }
+        if self.is_uncertain() {
             fields["changes_uncertain"] = json!(true);
         }
-        if self.unsaved > 0 {
-            fields["changes_unsaved"] = json!(self.unsaved);
+        if !self.unsaved.is_empty() {
+            let loss =
+                |Group { path, count, word }: &Group| json!({ "path": path, "count": count, "reason": word });
+            fields["changes_unsaved"] = json!(self.unsaved.iter().map(|group| group.count).sum::<u64>());
+            fields["unsaved_files"] = self.unsaved.iter().map(loss).collect();
         }
+    }
+
+    /// Whose a cache is does not matter.
+    fn is_uncertain(&self) -> bool {
+        self.checkpoint.uncertain && !self.files.is_empty()
     }
 }
 
 impl std::fmt::Display for Changes {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let with_verb = |groups: &[Group], verb: &str| -> Vec<String> {
+            groups.iter().filter(|group| group.word == verb).map(Group::to_string).collect()
+        };
         for verb in ["created", "modified", "deleted"] {
-            let paths: Vec<String> =
-                self.files.iter().filter(|group| group.word == verb).map(Group::to_string).collect();
+            let paths = with_verb(&self.files, verb);
             if !paths.is_empty() {
                 write!(f, "{verb} {}; ", paths.join(", "))?;
             }
         }
-        if self.checkpoint.uncertain {
+        if self.is_uncertain() {
             f.write_str("perhaps not all by this call; ")?;
         }
-        if self.unsaved > 0 {
-            write!(f, "{} of them could not be saved for undo; ", self.unsaved)?;
+        for verb in ["created", "deleted"] {
+            let mut paths = with_verb(&self.caches, verb);
+            if paths.len() > MAX_CACHES_NAMED {
+                paths.splice(MAX_CACHES_NAMED.., ["and more".to_owned()]);
+            }
+            if !paths.is_empty() {
+                write!(f, "caches {verb}: {}; ", paths.join(", "))?;
+            }
+        }
+        for loss in &self.unsaved {
+            write!(f, "cannot be undone: {loss}: {}; ", loss.word)?;
         }
         write!(f, "checkpoint_id={}", self.checkpoint.id())
     }
@@ -103,6 +155,25 @@ impl std::fmt::Display for Group {
         f.write_str(&text::abridge(&self.path, 200).replace(char::is_control, "?"))?;
         if self.count > 1 { write!(f, " ({} files)", self.count) } else { Ok(()) }
     }
+}
+
+/// A folder goes without saying if something in it is listed. The items are in order.
+pub(super) fn leaves(items: Vec<Item>) -> Vec<Item> {
+    let mut rest = items.into_iter().peekable();
+    let mut leaves = Vec::new();
+    while let Some(item) = rest.next() {
+        if !item.1 || !rest.peek().is_some_and(|(next, ..)| next.starts_with(&item.0)) {
+            leaves.push(item);
+        }
+    }
+    leaves
+}
+
+/// A line for each of the first few. Folded, caches would take the name of the folder that holds them.
+pub(super) fn each(project: &Project, items: impl Iterator<Item = Item>) -> Vec<Group> {
+    let line =
+        |(path, is_folder, word): Item| Group { path: shown(project, &path, is_folder), count: 1, word };
+    items.take(MAX_LINES).map(line).collect()
 }
 
 /// Folds `.git`, and then the top-level folders with the most paths, until the lines are few. `mixed` is said of a fold whose paths differ.
@@ -143,7 +214,7 @@ pub(super) fn group(project: &Project, items: Vec<Item>, mixed: &str) -> Vec<Gro
     groups.into_iter().chain((!rest.is_empty()).then_some(&rest[..])).map(fold).collect()
 }
 
-fn shown(project: &Project, path: &Path, is_folder: bool) -> String {
+pub(super) fn shown(project: &Project, path: &Path, is_folder: bool) -> String {
     let absolute = Path::new(project.workspace_path()).join(path);
     let path = absolute
         .strip_prefix(project.settings.working_directory())

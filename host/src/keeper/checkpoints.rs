@@ -1,197 +1,170 @@
-//! Whole checkpoints, restores and forks: the workspace's history together with the sandbox's disk.
+//! Making and dropping whole checkpoints: a position in the workspace's history, together with the sandbox's disk.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use dsh_protocol::process::Running;
-use dsh_protocol::sandbox::EndTasks;
+use bytesize::ByteSize;
+use tokio::sync::MutexGuard;
 
-use super::disk::Disk;
-use super::link::Helper;
-use super::packs;
+use super::disk::{self, Disk};
+use super::link::{self, Helper};
 use super::process::Process;
 use super::witness::Turn;
-use crate::backend::{docker, kubernetes};
 use crate::data::make_private;
-use crate::database::{Author, Cause, Checkpoint};
-use crate::history::{self, Restoration};
-use crate::project::{Blueprint, Draft, Project};
-use crate::settings::BackendKind::Kubernetes;
-use crate::stored::About;
-use crate::{Fault, Result, text};
+use crate::database::Checkpoint;
+use crate::history::{self, History};
+use crate::stored::{self, About};
+use crate::{Fault, FaultKind, Result};
+
+/// How often a checkpoint tries to catch all files at rest.
+const ATTEMPTS: usize = 10;
+
+/// A saved disk that no checkpoint has yet. Housekeeping removes it if none ever does.
+pub(super) struct StagedDisk {
+    folder: PathBuf,
+    bytes: u64,
+}
 
 impl Process {
-    pub(super) async fn checkpoint(&self, helper: &Helper, label: String) -> Result<Checkpoint> {
-        let turn = self.witness.turn(helper).await.save_thoroughly(helper).await;
-        let (turn, made) = self.add_checkpoint(turn, helper, &label, None).await?;
-        turn.work(|history| history.prune()).await.1.map(|()| made)
-    }
-
-    async fn add_checkpoint(
-        &self,
-        mut turn: Turn,
-        helper: &Helper,
-        label: &str,
-        key: Option<&str>,
-    ) -> Result<(Turn, Checkpoint)> {
-        let project = turn.history()?.project.clone();
-        let disks = history::disks_folder(&project);
-        make_private(&disks)?;
-        let staged = tempfile::tempdir_in(&disks).about(&disks)?;
-        let disk = Disk::of(&project, helper).await?;
-        let bytes = disk.save(&project, staged.path()).await?;
-        disk.tell_of_gaps(&self.database)?;
-        let name_disk = |number| {
-            let folder = history::disk_folder(&project, number);
-            let _ = fs::remove_dir_all(&folder);
-            fs::rename(staged.path(), &folder).about(folder)
-        };
-        Ok((turn, self.database.add_whole_checkpoint(label, key, bytes, name_disk)?))
-    }
-
-    pub(super) async fn restore(
-        &self,
-        helper: &Helper,
-        author: Author,
-        name: String,
-        paths: Vec<String>,
-    ) -> Result<Restoration> {
-        let checkpoint = self.database.checkpoint(&name)?;
-        let cause = Cause::of(author, &format!("restore of {}", checkpoint.id()));
-        if checkpoint.position.is_some() && paths.is_empty() {
-            return self.restore_whole(helper, checkpoint, cause).await;
+    /// Waits for any other checkpoint, restore or fork, which may replace the connection.
+    pub(super) async fn begin_undoing(&self) -> Result<(MutexGuard<'_, ()>, Helper)> {
+        let alone = self.undoing.lock().await;
+        if self.link.closing.is_cancelled() {
+            return Err(link::stopped());
         }
-        let turn = self.witness.turn(helper).await.save_thoroughly(helper).await;
-        self.restore_files(turn, helper, checkpoint, paths, cause).await.map(|(_, restoration)| restoration)
+        Ok((alone, self.link.helper(false).await?))
     }
 
-    async fn restore_files(
+    pub(super) async fn checkpoint(&self, label: String) -> Result<Checkpoint> {
+        let (_alone, helper) = self.begin_undoing().await?;
+        let mut turn = self.witness.turn(&helper).await;
+        let not_made = |fault: Fault| Fault { message: format!("No checkpoint was made. {fault}"), ..fault };
+        let disk = self.stage_disk(&mut turn, &helper, None).await.map_err(not_made)?;
+        let made = async {
+            let turn = save_everything(turn, &helper).await.map_err(not_made)?;
+            let (turn, made) = self.add_checkpoint(turn, disk, label, None, None).await?;
+            turn.work(|history| history.tell_of_gaps()).await.1.map(|()| made)
+        };
+        let made = made.await;
+        self.tidy_disks().await;
+        made
+    }
+
+    /// `spared` is a checkpoint that must not give way to it.
+    pub(super) async fn stage_disk(
+        &self,
+        turn: &mut Turn,
+        helper: &Helper,
+        spared: Option<i64>,
+    ) -> Result<StagedDisk> {
+        let history = turn.history()?;
+        let (project, room) = (history.project.clone(), history.room_for_disk(spared)?);
+        let folder = history::disks_folder(&project).join(format!("staged-{}", stored::new_id()?));
+        make_private(&folder)?;
+        let disk = Disk::of(&project, helper).await?;
+        let saved = disk.save(&project, &folder, room).await;
+        if let Ok(bytes) = saved
+            && bytes < room
+        {
+            return disk.tell_of_gaps(&self.database).map(|()| StagedDisk { folder, bytes });
+        }
+        disk::remove(&folder).await.and(saved)?;
+        Err(Fault::limit(format!(
+            "There is no room for the sandbox's disk and home folder: {} is left. {}",
+            ByteSize(room),
+            turn.history()?.how_to_make_room()?
+        )))
+    }
+
+    /// With a key, it is a restore's.
+    pub(super) async fn add_checkpoint(
         &self,
         turn: Turn,
-        helper: &Helper,
-        checkpoint: Checkpoint,
-        paths: Vec<String>,
-        cause: Cause,
-    ) -> Result<(Turn, Restoration)> {
-        let (turn, restored) = turn
-            .work(move |history| {
-                // Saving may have pruned it.
-                let plan = history.plan(&history.database.checkpoint(&checkpoint.id())?, &paths)?;
-                Ok((plan.paths(), history.carry_out(plan)))
-            })
-            .await;
-        let ((touched, mut restoration), key) = (restored?, cause.key.clone());
-        let turn = turn.save_as(helper, cause, move |path| touched.contains(path)).await;
-        restoration.undo = self.database.checkpoint_with_key(&key)?.map(|undo| undo.id());
-        Ok((turn, restoration))
-    }
-
-    async fn restore_whole(
-        &self,
-        helper: &Helper,
-        checkpoint: Checkpoint,
-        cause: Cause,
-    ) -> Result<Restoration> {
-        let project = self.project.reopen()?;
-        let (disk, saved) =
-            (Disk::of(&project, helper).await?, history::disk_folder(&project, checkpoint.number));
-        disk.check(&saved).await?;
-        let ended = helper
-            .call(Running {})
-            .await?
-            .into_iter()
-            .map(|task| (task.id, text::glimpse(&task.command)))
-            .collect();
-        helper.call(EndTasks { reason: format!("The project was restored to {}.", checkpoint.id()) }).await?;
-        self.settle_tasks(helper).await?;
-
-        let turn = self.witness.turn(helper).await.save_thoroughly(helper).await;
-        let (turn, _) = self
-            .add_checkpoint(turn, helper, &format!("before the {}", cause.label), Some(&cause.key))
-            .await?;
-        let (turn, restoration) = self.restore_files(turn, helper, checkpoint, Vec::new(), cause).await?;
-        let undo = restoration.undo.clone().unwrap_or_default();
-        let half_done = |fault: Fault| Fault {
-            message: format!(
-                "The workspace was restored, but not the disk: {fault} To go back: checkpoint_id={undo}"
-            ),
-            ..fault
+        StagedDisk { folder, bytes }: StagedDisk,
+        label: String,
+        key: Option<String>,
+        spared: Option<i64>,
+    ) -> Result<(Turn, Checkpoint)> {
+        let add = move |history: &mut History| {
+            history.make_room_for_disk(bytes, spared)?;
+            let name_disk = |number| {
+                let place = history::disk_folder(&history.project, number);
+                fs::rename(&folder, &place).about(place)
+            };
+            history.database.add_whole_checkpoint(&label, key.as_deref(), bytes, name_disk)
         };
-        disk.load(&saved, &self.link, helper).await.map_err(half_done)?;
-        turn.work(|history| history.prune()).await.1?;
-        Ok(Restoration { whole: true, ended_tasks: ended, ..restoration })
+        // A keeper that was killed may have left a disk under the number that comes next.
+        self.remove_disks(|name| name.parse::<i64>().is_ok()).await?;
+        let (turn, added) = turn.work(add).await;
+        Ok((turn, added?))
     }
 
-    pub(super) async fn fork(&self, helper: &Helper, name: &str) -> Result<()> {
-        let project = self.project.reopen()?;
-        self.measure(helper).await.and_then(|()| project.check_storage(project.usage()))?;
-        let draft = Project::draft(&project.data, &name.parse()?, &Blueprint::like(&project)?)?;
-        if project.record.backend == Kubernetes
-            && kubernetes::Sandbox::open(&draft.project).await?.has_claim().await?
-        {
-            return Err(kept_files(name));
+    pub(super) async fn drop_checkpoint(&self, name: &str) -> Result<Vec<String>> {
+        let (_alone, helper) = self.begin_undoing().await?;
+        let mut doomed = self.database.labelled(name)?;
+        if doomed.is_empty() {
+            doomed.push(self.database.checkpoint(name)?);
         }
-        let files = draft.project.files_folder().unwrap_or_else(|| draft.folder.path().join(packs::STAGED));
-        // Whoever holds the folder may fill it, and remove it on failure.
-        make_private(&files)?;
-        let claim = fs::File::open(&files).about(&files)?;
-        if claim.try_lock().is_err() || Project::exists(&project.data, &draft.project.name) {
-            return Err(Fault::conflict(format!("The project `{name}` exists already, or is being made.")));
+        if let Some(single) = doomed.iter().find(|each| each.position.is_none()) {
+            return Err(Fault::invalid(format!(
+                "{} is one call's checkpoint, which goes by itself when room is needed. Only whole ones are dropped.",
+                single.id()
+            )));
         }
-        if fs::read_dir(&files).is_ok_and(|mut entries| entries.next().is_some()) {
-            return Err(kept_files(name));
-        }
-        let disk = Disk::of(&project, helper).await?;
-        let made = self.fill(helper, &disk, &draft, files.clone()).await.and_then(|()| draft.publish());
-        if made.is_err() {
-            let _ =
-                (fs::remove_dir_all(&files), disk.forget(&draft.folder.path().join(docker::STAGED)).await);
-        }
-        made?.note_usage(project.usage())?;
-        disk.tell_of_gaps(&self.database)
+        let ids = doomed.iter().map(Checkpoint::id).collect();
+        let turn = self.witness.turn(&helper).await;
+        turn.work(move |history| history.drop_checkpoints(&doomed.iter().collect::<Vec<_>>())).await.1?;
+        self.tidy_disks().await;
+        Ok(ids)
     }
 
-    async fn fill(&self, helper: &Helper, disk: &Disk, draft: &Draft, files: PathBuf) -> Result<()> {
-        let (turn, tools) = (self.witness.turn(helper).await, self.project.tools_folder());
-        if let Some(name) = tools.file_name().filter(|_| tools.exists()) {
-            copy_folder(&tools, &draft.folder.path().join(name)).about(&tools)?;
+    /// What fails here is left to housekeeping.
+    pub(super) async fn tidy_disks(&self) {
+        if let Err(fault) = self.remove_dropped_disks().await {
+            tracing::warn!("{fault}");
         }
-        let on_host = matches!(disk, Disk::Container(_)).then(|| files.clone());
-        let (_turn, copied) = match on_host {
-            Some(workspace) => turn.work(move |history| history.copy_to(&workspace)).await,
-            None => (turn, Ok(())),
-        };
-        copied?;
-        disk.copy_to(draft, &files).await
     }
 
-    /// Those whose checkpoints were pruned.
-    pub(super) async fn remove_dropped_disks(&self, helper: &Helper) -> Result<()> {
+    /// Those that no checkpoint has. None may be in the making.
+    pub(super) async fn remove_dropped_disks(&self) -> Result<()> {
+        self.remove_disks(|_| true).await
+    }
+
+    async fn remove_disks(&self, picks: impl Fn(&str) -> bool) -> Result<()> {
         for folder in fs::read_dir(history::disks_folder(&self.project)).into_iter().flatten().flatten() {
-            let Ok(number) = folder.file_name().to_string_lossy().parse::<i64>() else { continue };
-            if self
-                .database
-                .checkpoint(&format!("c{number}"))
-                .is_err_and(|fault| fault.kind == crate::FaultKind::NotFound)
-            {
-                Disk::of(&self.project, helper).await?.forget(&folder.path()).await?;
-                fs::remove_dir_all(folder.path()).about(folder.path())?;
+            let name = folder.file_name().to_string_lossy().into_owned();
+            let is_unowned = match self.database.checkpoint(&format!("c{name}")) {
+                Ok(owner) => owner.position.is_none(),
+                Err(fault) => fault.kind == FaultKind::NotFound,
+            };
+            if is_unowned && picks(&name) {
+                disk::remove(&folder.path()).await?;
             }
         }
         Ok(())
     }
 }
 
-fn kept_files(name: &str) -> Fault {
-    Fault::conflict(format!("The files of an earlier project `{name}` are still kept. Choose another name."))
-}
-
-/// One of dsh's own, which has no symlinks.
-fn copy_folder(from: &Path, to: &Path) -> std::io::Result<()> {
-    fs::create_dir(to)?;
-    for entry in fs::read_dir(from)? {
-        let (path, copy) = entry.map(|entry| (entry.path(), to.join(entry.file_name())))?;
-        if path.is_dir() { copy_folder(&path, &copy)? } else { _ = fs::copy(path, copy)? }
+/// Trusts no watcher, and leaves out no file for its size.
+async fn save_everything(turn: Turn, helper: &Helper) -> Result<Turn> {
+    let doubt = |history: &mut History| {
+        history.doubt_everything();
+        Ok(())
+    };
+    let mut turn = turn.save_after(helper, doubt).await?;
+    let mut attempts = 1..;
+    loop {
+        let unsettled;
+        (turn, unsettled) =
+            turn.save_after(helper, History::insist_on_everything).await?.work(History::find_unsettled).await;
+        match unsettled? {
+            None => return Ok(turn),
+            Some(path) if attempts.next() >= Some(ATTEMPTS) => {
+                return Err(Fault::conflict(format!(
+                    "A program keeps writing to {path}, so a copy might not be sound. Stop it or let it rest, and try again."
+                )));
+            }
+            Some(_) => {}
+        }
     }
-    Ok(())
 }

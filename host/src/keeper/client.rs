@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 
 use super::orders::{Envelope, Order, Port, socket_path};
 use crate::database::{Author, Checkpoint};
-use crate::history::Restoration;
+use crate::history::{Restoration, RestoreRequest};
 use crate::project::Project;
 use crate::stored::About;
 use crate::{Fault, FaultKind, Result};
@@ -108,8 +108,13 @@ impl Keeper {
         self.order_once(Order::Checkpoint { label }).await
     }
 
-    pub async fn restore(&self, checkpoint: String, paths: Vec<String>) -> Result<Restoration> {
-        self.order_once(Order::Restore { checkpoint, paths }).await
+    /// Returns the ids of those that went.
+    pub async fn drop_checkpoint(&self, name: String) -> Result<Vec<String>> {
+        self.order_once(Order::DropCheckpoint { name }).await
+    }
+
+    pub async fn restore(&self, request: RestoreRequest) -> Result<Restoration> {
+        self.order_once(Order::Undo(request)).await
     }
 
     pub async fn fork(&self, name: String) -> Result<()> {

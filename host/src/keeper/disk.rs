@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
+
 use super::link::{Helper, Link};
 use super::packs;
 use crate::backend::{Backend, docker};
@@ -11,13 +13,15 @@ use crate::database::Database;
 use crate::project::{Draft, Project};
 use crate::settings::BackendKind;
 use crate::stored::About;
-use crate::{Result, blocking};
+use crate::{Fault, Result, blocking};
 
 /// A virtual sandbox's disk.
 const DATABASE: &str = "files.db";
 
+const MAX_FORK: ByteSize = ByteSize::gib(64);
+
 pub enum Disk {
-    /// An image, and the home folder.
+    /// What differs from the image, and the home folder.
     Container(Box<docker::Sandbox>),
     /// The home folder.
     Pod(Helper),
@@ -33,11 +37,11 @@ impl Disk {
         })
     }
 
-    /// Returns the bytes that it takes.
-    pub async fn save(&self, project: &Project, folder: &Path) -> Result<u64> {
+    /// Returns the bytes that it takes. It may stop at `most`, and what it has saved is then of no use.
+    pub async fn save(&self, project: &Project, folder: &Path, most: u64) -> Result<u64> {
         match self {
-            Self::Container(container) => container.save_disk(folder, project).await,
-            Self::Pod(helper) => packs::save(helper, packs::HOME, folder).await,
+            Self::Container(container) => container.save_disk(folder, project, most).await,
+            Self::Pod(helper) => packs::save(helper, packs::HOME, folder, most).await,
             Self::Embedded(sandbox, project) => export(sandbox, folder, mounts(project, true)).await,
         }
     }
@@ -75,30 +79,35 @@ impl Disk {
         }
     }
 
-    /// Removes what a save has left elsewhere than in its folder.
-    pub async fn forget(&self, folder: &Path) -> Result<()> {
-        match self {
-            Self::Container(container) => container.forget_disk(folder).await,
-            _ => Ok(()),
-        }
-    }
-
-    /// Gives a fork all but a workspace on the host. `files` is where its workspace is kept.
+    /// Gives a fork all but a workspace on the host. `files` is where its workspace is put.
     pub async fn copy_to(&self, draft: &Draft, files: &Path) -> Result<()> {
-        match self {
+        let most = MAX_FORK.0;
+        let size = match self {
             Self::Container(container) => {
                 let staged = draft.folder.path().join(docker::STAGED);
                 make_private(&staged)?;
-                container.save_disk(&staged, &draft.project).await
+                container.save_disk(&staged, &draft.project, most).await?
             }
             Self::Pod(helper) => {
-                packs::save(helper, packs::WORKSPACE, files).await?;
-                packs::save(helper, packs::HOME, files).await
+                packs::save(helper, packs::WORKSPACE, files, most).await?
+                    + packs::save(helper, packs::HOME, files, most).await?
             }
-            Self::Embedded(sandbox, project) => export(sandbox, files, mounts(project, false)).await,
+            Self::Embedded(sandbox, project) => export(sandbox, files, mounts(project, false)).await?,
+        };
+        if size < most {
+            Ok(())
+        } else {
+            Err(Fault::limit(format!(
+                "A fork copies less than {MAX_FORK} out of the sandbox. Delete large files."
+            )))
         }
-        .map(drop)
     }
+}
+
+/// Removes a saved disk, whole or not, with what it has left elsewhere than in its folder.
+pub async fn remove(folder: &Path) -> Result<()> {
+    docker::forget_disk(folder).await?;
+    if folder.exists() { std::fs::remove_dir_all(folder).about(folder) } else { Ok(()) }
 }
 
 async fn export(sandbox: &Arc<dsh_virtual::Sandbox>, folder: &Path, spared: Vec<String>) -> Result<u64> {

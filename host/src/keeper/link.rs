@@ -1,20 +1,24 @@
 //! The keeper's connection to the helper: bringing it up, and what follows when it breaks.
 
 use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use dsh_protocol::files::Follow;
+use dsh_protocol::files::{Fingerprint, Follow};
 use dsh_protocol::mux::{self, Channel};
 use dsh_protocol::sandbox::{Greeting, Hello};
 use dsh_protocol::{Answer, Call, Request, message};
 use dsh_sandbox::workspace::remote::Remote;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::folders::Folders;
 use super::packs;
 use crate::backend::{self, Backend, State};
+use crate::history::Access;
 use crate::project::Project;
 use crate::{Fault, FaultKind, Result, lock};
 
@@ -46,6 +50,8 @@ pub struct Link {
     fetching: Mutex<Option<String>>,
     /// Has the sandbox count towards its owner's memory.
     admission: Mutex<Option<File>>,
+    /// Whether a host folder has been found replaced since the last connection was made.
+    found_replaced: AtomicBool,
     /// Held while the sandbox is being started, stopped or removed.
     pub life_cycle: tokio::sync::Mutex<()>,
     /// The keeper is on its way out, and starts nothing more.
@@ -63,6 +69,11 @@ pub struct Helper {
     /// Tells it from an earlier connection.
     pub since: Instant,
     pub embedded: Option<Arc<dsh_virtual::Sandbox>>,
+    /// Of the protocol that it speaks.
+    pub revision: u32,
+    folders: Arc<Folders>,
+    /// Whether the sandbox was started again for this connection because a host folder had been replaced.
+    pub has_new_folder: bool,
 }
 
 impl Helper {
@@ -115,12 +126,22 @@ impl Helper {
     pub async fn call<C: Call>(&self, call: C) -> Answer<C> {
         self.open(call).await.map(|(reply, _)| reply)
     }
+}
 
-    /// A folder in the sandbox. This blocks, as does all use of it.
-    pub fn follow(&self, path: &str) -> Result<Remote> {
-        let runtime = tokio::runtime::Handle::current();
+/// These block, as does all use of a folder that is followed.
+impl Access for Helper {
+    fn embedded(&self) -> Option<Arc<dsh_virtual::Sandbox>> {
+        self.embedded.clone()
+    }
+
+    fn follow(&self, path: &str) -> Result<Remote> {
+        let runtime = Handle::current();
         let ((), channel) = runtime.block_on(self.open(Follow { path: path.to_owned() }))?;
         Ok(Remote::new(channel, runtime))
+    }
+
+    fn fingerprint(&self, path: &str) -> Option<u64> {
+        Handle::current().block_on(self.call(Fingerprint { path: path.to_owned() })).ok()
     }
 }
 
@@ -131,6 +152,7 @@ impl Link {
             phase: watch::Sender::new(Phase::Down(None)),
             fetching: Mutex::default(),
             admission: Mutex::default(),
+            found_replaced: AtomicBool::default(),
             life_cycle: tokio::sync::Mutex::default(),
             closing: CancellationToken::new(),
         })
@@ -142,6 +164,19 @@ impl Link {
             Phase::Up(helper) if !helper.is_closed() => Some(helper.clone()),
             _ => None,
         }
+    }
+
+    /// Hangs up if a host folder is no longer the one that the sandbox has. The next connection starts it again.
+    pub fn check_folders(&self) {
+        if let Some(helper) = self.current().filter(|helper| self.has_lost_one_of(&helper.folders)) {
+            helper.hang_up();
+        }
+    }
+
+    fn has_lost_one_of(&self, folders: &Folders) -> bool {
+        let is_replaced = folders.tell_if_replaced(&self.project);
+        self.found_replaced.fetch_or(is_replaced, Ordering::Relaxed);
+        is_replaced
     }
 
     /// The connection, made if need be. Without `wake`, only to a sandbox that is running already.
@@ -219,10 +254,16 @@ impl Link {
         }
         let project = self.project.reopen()?;
         let backend = backend::open(&project).await?;
-        let state = backend.inspect().await?.state;
+        let mut state = backend.inspect().await?.state;
+        let last_folders = Folders::last_mounted(&project);
+        if state == State::Running && self.has_lost_one_of(&last_folders) {
+            backend.stop().await?;
+            state = State::Stopped;
+        }
         if state != State::Running && !wake {
             return Ok(None);
         }
+        last_folders.check_workspace(&project)?;
         self.release();
         *lock(&self.admission) = project.admit_sandbox(state == State::Running)?;
         match state {
@@ -243,7 +284,9 @@ impl Link {
             return Ok(None);
         }
 
-        let (helper, driver) = attach_or_restart(&*backend, wake).await?;
+        let (mut helper, driver) = attach_or_restart(&*backend, wake).await?;
+        helper.folders = Folders::note_mounted(&project, &last_folders).into();
+        helper.has_new_folder = self.found_replaced.swap(false, Ordering::Relaxed);
         packs::load_staged(&helper, &project).await.inspect_err(|_| helper.hang_up())?;
         Ok(Some((helper, driver)))
     }
@@ -283,10 +326,16 @@ async fn attach(backend: &dyn Backend) -> Result<(Greeting, (Helper, Driver))> {
             hang_up: CancellationToken::new(),
             since: Instant::now(),
             embedded: wire.embedded,
+            revision: 0,
+            folders: Arc::default(),
+            has_new_folder: false,
         };
         let driver = tokio::spawn(helper.hang_up.clone().run_until_cancelled_owned(driver));
         let fault = match helper.call(Hello {}).await {
-            Ok(greeting) => return Ok((greeting, (helper, driver))),
+            Ok(greeting) => {
+                let helper = Helper { revision: greeting.revision, ..helper };
+                return Ok((greeting, (helper, driver)));
+            }
             Err(_) if helper.hang_up.is_cancelled() => {
                 Fault::unavailable("The sandbox's helper does not answer.")
             }

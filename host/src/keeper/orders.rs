@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::database::Author;
+use crate::history::RestoreRequest;
 use crate::project::Project;
 use crate::stored::About;
 use crate::{Fault, Result};
@@ -57,10 +58,11 @@ pub enum Order {
     Checkpoint {
         label: String,
     },
-    Restore {
-        checkpoint: String,
-        paths: Vec<String>,
+    DropCheckpoint {
+        name: String,
     },
+    /// A restore. A keeper that knows no `confirm` must not take it for one that it knows.
+    Undo(RestoreRequest),
     Fork {
         name: String,
     },

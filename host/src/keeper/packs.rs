@@ -10,6 +10,7 @@ use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::link::Helper;
+use crate::history::Access;
 use crate::project::Project;
 use crate::stored::About;
 use crate::{Fault, Result, blocking};
@@ -22,14 +23,15 @@ pub type Place = (&'static str, &'static str);
 pub const HOME: Place = ("home.pack", HOME_DIR);
 pub const WORKSPACE: Place = ("workspace.pack", WORKSPACE_DIR);
 
-const MAX_BYTES: u64 = 64 << 30;
-
-/// Returns the pack's size.
-pub async fn save(helper: &Helper, (name, path): Place, folder: &Path) -> Result<u64> {
+/// Returns the pack's size. One of `most` bytes or more is cut short.
+pub async fn save(helper: &Helper, (name, path): Place, folder: &Path, most: u64) -> Result<u64> {
     let ((_, channel), target) = (helper.open(Pack { path: path.to_owned() }).await?, folder.join(name));
     let mut file = File::create(&target).await.about(&target)?;
-    let size = tokio::io::copy(&mut channel.take(MAX_BYTES), &mut file).await.about(&target)?;
+    let size = tokio::io::copy(&mut channel.take(most), &mut file).await.about(&target)?;
     file.flush().await.about(&target)?;
+    if size >= most {
+        return Ok(size);
+    }
     blocking(move || archive::check(std::fs::File::open(&target).about(&target)?)).await.map(|()| size)
 }
 

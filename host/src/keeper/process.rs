@@ -15,7 +15,7 @@ use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
 use super::client::Stream;
-use super::link::{Link, Phase};
+use super::link::{Helper, Link, Phase};
 use super::orders::{Envelope, Order, socket_path};
 use super::tunnels::Tunnels;
 use super::witness::Witness;
@@ -45,6 +45,10 @@ pub(super) struct Process {
     pub tunnels: Tunnels,
     /// When a call or a task last ended.
     pub stirred: Mutex<Instant>,
+    /// Held for the length of a checkpoint, a restore or a fork. A stop waits for it.
+    pub undoing: tokio::sync::Mutex<()>,
+    /// Set once any restore that the last keeper left unfinished is over.
+    pub caught_up: tokio::sync::OnceCell<()>,
 }
 
 /// Returns at once if the project has a keeper already. Needs a single-threaded runtime.
@@ -69,8 +73,16 @@ pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
     let listener = UnixListener::bind(&path).about(&path)?;
     fs::set_permissions(&path, Permissions::from_mode(0o600)).about(&path)?;
 
-    let (witness, stirred) = (Witness::new(&project), Instant::now().into());
-    let process = Arc::new(Process { project, database, link, witness, tunnels, stirred });
+    let process = Arc::new(Process {
+        witness: Witness::new(&project),
+        project,
+        database,
+        link,
+        tunnels,
+        stirred: Instant::now().into(),
+        undoing: Default::default(),
+        caught_up: Default::default(),
+    });
     tokio::spawn(process.clone().keep_house());
     tokio::spawn(process.clone().follow_helper());
     process.serve(listener, &path).await;
@@ -141,6 +153,7 @@ impl Process {
         let request =
             if let Order::Sandbox = order { message::read_raw(&mut stream).await? } else { Vec::new() };
         if let Order::Stop | Order::Discard | Order::Remove = order {
+            let _no_restore = self.undoing.lock().await;
             let _turn = self.take_over().await?;
             return answer(&mut stream, self.shut_down(order)).await;
         }
@@ -158,7 +171,7 @@ impl Process {
             return answer(&mut stream, async { Err::<(), _>(Fault::unsupported(why)) }).await;
         }
 
-        let helper = self.link.helper(wake).await;
+        let helper = self.ready_helper(wake).await;
         if revision > REVISION && self.is_idle().await {
             self.link.closing.cancel();
         }
@@ -180,11 +193,10 @@ impl Process {
             Order::Save => {
                 answer(&mut stream, async { self.witness.turn(&helper).await.history().map(drop) }).await
             }
-            Order::Checkpoint { label } => answer(&mut stream, self.checkpoint(&helper, label)).await,
-            Order::Restore { checkpoint, paths } => {
-                answer(&mut stream, self.restore(&helper, author, checkpoint, paths)).await
-            }
-            Order::Fork { name } => answer(&mut stream, self.fork(&helper, &name)).await,
+            Order::Checkpoint { label } => answer(&mut stream, self.checkpoint(label)).await,
+            Order::DropCheckpoint { name } => answer(&mut stream, self.drop_checkpoint(&name)).await,
+            Order::Undo(request) => answer(&mut stream, self.restore(author, request)).await,
+            Order::Fork { name } => answer(&mut stream, self.fork(&name)).await,
             Order::ExposePort { port, host_port } => {
                 answer(&mut stream, tunnels.expose(&helper, port, host_port)).await
             }
@@ -203,6 +215,16 @@ impl Process {
                 answer(&mut stream, async { tunnels.list(&helper).await.map(drop) }).await
             }
         }
+    }
+
+    /// To a sandbox that has the host's present folders, and no restore half done.
+    async fn ready_helper(&self, wake: bool) -> Result<Helper> {
+        self.link.check_folders();
+        if !self.caught_up.initialized() {
+            let helper = self.link.helper(wake).await?;
+            self.caught_up.get_or_init(|| self.finish_restore(&helper)).await;
+        }
+        self.link.helper(wake).await
     }
 
     pub(super) async fn is_idle(&self) -> bool {

@@ -9,6 +9,7 @@ use dsh_protocol::{Request, message};
 use serde::de::IgnoredAny;
 use tokio::io::{AsyncWriteExt, BufReader};
 
+use super::attribution::Actor;
 use super::client::Stream;
 use super::link::{self, Helper};
 use super::process::Process;
@@ -42,8 +43,7 @@ impl Process {
                 )
             }
             Ok(Request::Start(start)) => {
-                let cause = Cause::of_task(author, &start.id, &start.launch.mask().apply(&start.script));
-                let forwarded = self.begin(helper, request, cause, start.background).await;
+                let forwarded = self.begin(helper, request, Actor::of_task(author, &start)).await;
                 if let Ok((answer, _)) = &forwarded
                     && let Ok(Ok(Some(Progress { task, .. }))) = message::decode::<Result<_>>(answer)
                 {
@@ -52,12 +52,13 @@ impl Process {
                 (forwarded, None)
             }
             Ok(Request::Run(Run { start })) => {
-                let cause = Cause::of_task(author, &start.id, &start.launch.mask().apply(&start.script));
-                (self.begin(helper, request, cause.clone(), false).await, Some(cause))
+                let actor = Actor { is_by_hand: start.terminal.is_some(), ..Actor::of_task(author, &start) };
+                let cause = actor.cause.clone();
+                (self.begin(helper, request, actor).await, Some(cause))
             }
             Ok(Request::Unpack(unpack)) => {
                 let cause = Cause::of(author, &format!("copy to {}", unpack.path));
-                (self.begin(helper, request, cause.clone(), false).await, Some(cause))
+                (self.begin(helper, request, Actor::new(cause.clone())).await, Some(cause))
             }
             other => {
                 let forwarded = tokio::select! {
@@ -88,8 +89,9 @@ impl Process {
         passed
     }
 
-    async fn begin(&self, helper: &Helper, request: &[u8], cause: Cause, background: bool) -> Forwarded {
-        self.witness.expect(helper, cause.clone(), background).await;
+    async fn begin(&self, helper: &Helper, request: &[u8], actor: Actor) -> Forwarded {
+        let cause = actor.cause.clone();
+        self.witness.expect(helper, actor).await;
         let forwarded = helper.forward(request).await;
         let refused = forwarded
             .as_ref()

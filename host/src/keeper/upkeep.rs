@@ -81,7 +81,11 @@ impl Process {
                 database.index_words()?;
                 if prunes { database.prune(trail.max_size, trail.max_age()).map(drop) } else { Ok(()) }
             });
-            if let Err(fault) = upkeep.await.and(self.remove_dropped_disks(&helper).await) {
+            let mut kept_up = upkeep.await;
+            if let Ok(_nothing_is_staged) = self.undoing.try_lock() {
+                kept_up = kept_up.and(self.remove_dropped_disks().await);
+            }
+            if let Err(fault) = kept_up {
                 tracing::warn!("{fault}");
             }
             if prunes {

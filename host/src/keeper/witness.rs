@@ -1,18 +1,17 @@
-//! Deciding whose doing each change is.
-//!
-//! The workspace is saved whenever a task or a commit begins or ends, so between two saves the same
-//! ones are at work. If that is one, the changes are its own. If it is several, the one that is being
-//! waited for gets them, and they are marked uncertain. If it is none, they were made on the host.
+//! Saving the workspace whenever a task or a commit begins or ends, so that between two saves the same
+//! ones are at work. [`attribution`](super::attribution) then says whose doing each change is.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use dsh_protocol::process::{Running, Status, Task, Wait};
+use dsh_protocol::process::{Activities, Activity, Running, Status, Task, Wait};
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
+use super::attribution::{self, Actor, Gap, Scene};
 use super::link::Helper;
-use crate::database::Cause;
+use crate::database::{Cause, Change};
 use crate::history::{self, History};
 use crate::project::Project;
 use crate::settings::CheckpointPolicy;
@@ -20,6 +19,9 @@ use crate::{Fault, Result, now_ms};
 
 /// Edits on the host share a checkpoint for this long, unless a call comes between.
 const OUTSIDE_SPAN_MS: u64 = 5 * 60 * 1000;
+
+/// A command that took less has hardly started a program, and so has not woken a server.
+const BUILT_IN_COMMAND_MS: u64 = 5;
 
 pub struct Witness(Arc<Mutex<Scribe>>);
 
@@ -32,19 +34,23 @@ struct Scribe {
     history: Option<(History, Instant)>,
     /// Why the last save failed.
     failure: Option<Fault>,
-    /// Whether things may have happened that nobody saw.
-    lost_track: bool,
+    gap: Option<Gap>,
     /// Oldest first.
-    actors: Vec<Actor>,
+    actors: Vec<Watched>,
     /// When a call last began or ended.
     stirred_ms: u64,
 }
 
-struct Actor {
-    cause: Cause,
-    background: bool,
+struct Watched {
+    actor: Actor,
+    expected: Instant,
     /// When the helper took it on. Until then it is missing from the running tasks.
     began: Option<Instant>,
+    /// For one in the background: its counters when they were last read, and whether they are likely to stand there still.
+    activity: Option<Activity>,
+    is_resting: bool,
+    /// Whether they have moved since the workspace was last looked at.
+    has_moved: bool,
 }
 
 impl Witness {
@@ -53,7 +59,7 @@ impl Witness {
             project: project.clone(),
             history: None,
             failure: None,
-            lost_track: false,
+            gap: None,
             actors: Vec::new(),
             stirred_ms: now_ms(),
         };
@@ -70,10 +76,15 @@ impl Witness {
     }
 
     /// Ahead of a task or a copy.
-    pub async fn expect(&self, helper: &Helper, cause: Cause, background: bool) {
-        let Turn(mut scribe) = self.turn(helper).await;
-        scribe.actors.retain(|actor| !actor.is(&cause));
-        scribe.actors.push(Actor { cause, background, began: None });
+    pub async fn expect(&self, helper: &Helper, actor: Actor) {
+        let mut turn = self.lock().await;
+        // What others have done so far must not cast doubt on this one's changes.
+        if turn.0.actors.iter().any(|each| each.actor.is_background && !each.is_resting) {
+            turn.0.note_activity(helper.call(Activities {}).await);
+        }
+        let Turn(mut scribe) = turn.save(helper, None).await;
+        scribe.actors.retain(|each| !each.is(&actor.cause));
+        scribe.actors.push(Watched::new(actor, None));
         scribe.stirred_ms = now_ms();
     }
 
@@ -91,7 +102,10 @@ impl Witness {
     pub async fn saw(&self, helper: &Helper, task: &Task) {
         let Turn(mut scribe) = self.lock().await.save(helper, Some(&task.id)).await;
         if task.status != Status::Running {
-            scribe.retire(|actor| actor.cause.task.as_ref() == Some(&task.id), task.lingering);
+            scribe.retire(|each| each.task() == Some(&task.id), task.lingering);
+            if task.duration_ms > BUILT_IN_COMMAND_MS {
+                scribe.actors.iter_mut().for_each(|each| each.is_resting = false);
+            }
         }
     }
 
@@ -107,17 +121,14 @@ impl Witness {
     /// Saves the last changes of the tasks that have ended. Returns those that still have processes.
     pub async fn follow_tasks(&self, helper: &Helper) -> Result<Vec<Task>> {
         let (asked, running) = (Instant::now(), helper.call(Running {}).await?);
-        let state = |actor: &Actor| {
-            running.iter().find(|task| Some(&task.id) == actor.cause.task.as_ref()).map(|task| task.status)
+        let state = |actor: &Watched| {
+            running.iter().find(|task| Some(&task.id) == actor.task()).map(|task| task.status)
         };
-        let is_gone = |actor: &Actor| {
-            actor.cause.task.is_some()
-                && actor.began.is_some_and(|began| began < asked)
-                && state(actor).is_none()
+        let is_gone = |actor: &Watched| {
+            actor.task().is_some() && actor.began.is_some_and(|began| began < asked) && state(actor).is_none()
         };
         let mut turn = self.lock().await;
-        let gone =
-            turn.0.actors.iter().find(|actor| is_gone(actor)).and_then(|actor| actor.cause.task.clone());
+        let gone = turn.0.actors.iter().find(|actor| is_gone(actor)).and_then(|actor| actor.task().cloned());
         if gone.is_some() || !turn.0.is_open(helper) {
             turn = turn.save(helper, gone.as_deref()).await;
         }
@@ -134,28 +145,43 @@ impl Witness {
         paths: &[String],
         commit: impl Future<Output = T>,
     ) -> T {
-        let turn = self.turn(helper).await;
-        let result = commit.await;
+        let mut turn = self.lock().await;
         let paths: Vec<_> =
             paths.iter().filter_map(|path| history::relative(&turn.0.project, path)).collect();
-        turn.save_as(helper, cause, move |changed| paths.iter().any(|path| path.starts_with(changed))).await;
+        if !turn.0.is_open(helper) {
+            turn = turn.save(helper, None).await;
+        }
+        turn.0.history.iter_mut().for_each(|(history, _)| history.include(&paths));
+        let mut turn = turn.save(helper, None).await;
+        let result = commit.await;
+        turn.0.stirred_ms = now_ms();
+        turn.save_with(helper, None, Some((cause, paths))).await;
         result
     }
 
     /// For a quiet moment. What tasks write waits for their next reply, or each version would be saved.
     pub async fn look_around(&self, helper: &Helper, policy: CheckpointPolicy) {
         let Ok(mut scribe) = self.0.clone().try_lock_owned() else { return };
+        let mut has_news = true;
+        if scribe.actors.iter().any(|each| each.actor.is_background) {
+            scribe.note_activity(helper.call(Activities {}).await);
+        }
         if let Some((history, _)) = &mut scribe.history {
             history.set_policy(policy);
-            history.has_news();
+            has_news = history.has_news();
         }
-        if !scribe.actors.is_empty() {
-            drop(scribe);
-            drop(self.follow_tasks(helper).await);
-        } else if scribe.failure.is_none()
-            && scribe.history.as_ref().is_some_and(|(history, _)| history.is_watched())
+        let has_actors = !scribe.actors.is_empty();
+        let is_watched = scribe.history.as_ref().is_some_and(|(history, _)| history.is_watched());
+        if scribe.failure.is_none()
+            && is_watched
+            && !(has_news && scribe.actors.iter().any(Watched::is_at_work))
         {
             Turn(scribe).save(helper, None).await;
+        } else {
+            drop(scribe);
+        }
+        if has_actors {
+            drop(self.follow_tasks(helper).await);
         }
     }
 }
@@ -174,63 +200,50 @@ impl Turn {
         self.off_thread(|scribe| work(scribe.history()?)).await
     }
 
-    /// Looks at every file, trusting no watcher.
-    pub async fn save_thoroughly(mut self, helper: &Helper) -> Self {
-        self.0.history.iter_mut().for_each(|(history, _)| history.doubt_everything());
-        self.save(helper, None).await
+    /// Saves again, after the history has been told where to look.
+    pub async fn save_after(
+        self,
+        helper: &Helper,
+        prepare: impl FnOnce(&mut History) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let (turn, prepared) = self.work(prepare).await;
+        prepared?;
+        Ok(turn.save(helper, None).await)
     }
 
     /// `subject` is the task that is being asked about.
     async fn save(self, helper: &Helper, subject: Option<&str>) -> Self {
-        let subject = subject.map(str::to_owned);
-        self.save_with(helper, move |scribe, history| {
-            history.save(&[scribe.suspect(subject.as_deref())], |_| 0)
-        })
-        .await
+        self.save_with(helper, subject.map(str::to_owned), None).await
     }
 
-    /// The changes are the cause's, but for those that it does not claim while a task could have made them.
-    pub async fn save_as(
-        mut self,
-        helper: &Helper,
-        cause: Cause,
-        claims: impl Fn(&Path) -> bool + Send + 'static,
-    ) -> Self {
-        self.0.stirred_ms = now_ms();
-        self.save_with(helper, move |scribe, history| {
-            let others = Cause { uncertain: true, ..scribe.suspect(None) };
-            history.save(&[cause, others], |path| {
-                usize::from(scribe.lost_track || !(scribe.actors.is_empty() || claims(path)))
-            })
-        })
-        .await
-    }
-
+    /// `commit` is a file tool's cause, with the paths that it has just written.
     async fn save_with(
         mut self,
         helper: &Helper,
-        save: impl FnOnce(&Scribe, &mut History) -> Result<()> + Send + 'static,
+        subject: Option<String>,
+        commit: Option<(Cause, Vec<PathBuf>)>,
     ) -> Self {
-        if self.0.is_open(helper) && !self.0.history.as_mut().is_some_and(|(history, _)| history.has_news()) {
-            self.0.lost_track = false;
+        let scribe = &mut *self.0;
+        for each in &mut scribe.actors {
+            each.actor.is_at_work = each.is_at_work();
+            each.has_moved = false;
+        }
+        if scribe.is_open(helper) && !scribe.history.as_mut().is_some_and(|(history, _)| history.has_news()) {
+            scribe.gap = None;
             return self;
         }
         let (helper, known_tasks) = (helper.clone(), self.0.tasks_to_adopt(helper).await);
         let (mut turn, saved) = self
             .off_thread(move |scribe| {
+                let began = Instant::now();
                 let mut history = scribe.take_history(&helper, &known_tasks)?;
-                let saved = save(scribe, &mut history);
-                if saved.is_ok()
-                    && history.is_crowded()
-                    && let Err(fault) = history.prune()
-                {
-                    tracing::warn!("cannot prune checkpoints: {fault}");
-                }
+                let saved = history
+                    .save(|changes| scribe.blame(&helper, changes, subject.as_ref(), commit.as_ref(), began));
                 scribe.history = Some((history, helper.since));
                 saved
             })
             .await;
-        turn.0.lost_track = saved.is_err();
+        turn.0.gap = saved.is_err().then_some(Gap::SaveFailed);
         // The way to a remote workspace may be what failed.
         if saved.is_err() {
             turn.0.history.take_if(|(history, _)| history.is_remote());
@@ -298,60 +311,92 @@ impl Scribe {
         if let Some((history, _)) = self.history.take().filter(|_| is_open) {
             return Ok(history);
         }
-        let (history, died) =
-            History::open(self.project.reopen()?, helper.embedded.clone(), |path| helper.follow(path))?;
+        let (history, died) = History::open(self.project.reopen()?, Box::new(helper.clone()))?;
         self.project = history.project.clone();
         if is_first {
-            self.lost_track = died;
+            self.gap = died.then_some(Gap::KeeperDied);
             let mut open = history.database.open_causes()?;
             open.retain(|(cause, _)| cause.task.as_ref().is_some_and(|id| known_tasks.contains(id)));
-            let began = helper.since.checked_sub(std::time::Duration::from_nanos(1));
-            self.actors.extend(open.into_iter().map(|(cause, background)| Actor {
-                cause,
-                background,
-                began,
-            }));
+            let began = helper.since.checked_sub(Duration::from_nanos(1));
+            // Nobody knows for how long it has run.
+            let adopt =
+                |(cause, is_background)| Actor { is_background, age: Duration::MAX, ..Actor::new(cause) };
+            self.actors.extend(open.into_iter().map(|open| Watched::new(adopt(open), began)));
+        }
+        if helper.has_new_folder {
+            self.gap = Some(Gap::FolderReplaced);
         }
         Ok(history)
     }
 
-    /// The likeliest cause of what has changed since the last save.
-    fn suspect(&self, subject: Option<&str>) -> Cause {
-        let rank =
-            |actor: &&Actor| (!actor.background, subject.is_some() && actor.cause.task.as_deref() == subject);
-        let likeliest = self.actors.iter().max_by_key(rank).filter(|_| self.failure.is_none());
-        let others =
-            self.actors.iter().filter(|actor| likeliest.is_none_or(|likeliest| !actor.is(&likeliest.cause)));
-        let others: Vec<_> = others
-            .filter(|actor| likeliest.is_none_or(|likeliest| likeliest.cause.key != actor.cause.key))
-            .collect();
-        // People go on editing while a server runs.
-        let may_be_a_person =
-            self.project.workspace().is_some() && likeliest.is_some_and(|actor| actor.background);
-        let cause = likeliest.map_or_else(|| self.nobody(), |actor| actor.cause.clone());
-        Cause {
-            uncertain: self.lost_track || !others.is_empty() || may_be_a_person,
-            others: others.iter().filter_map(|actor| actor.cause.task.clone()).collect(),
-            ..cause
+    /// This blocks. `until` is when the workspace was looked at.
+    fn blame(
+        &mut self,
+        helper: &Helper,
+        changes: Vec<Change>,
+        subject: Option<&String>,
+        commit: Option<&(Cause, Vec<PathBuf>)>,
+        until: Instant,
+    ) -> Vec<(Cause, Vec<Change>)> {
+        let is_explained = |change: &Change| {
+            !change.is_real() || commit.is_some_and(|(_, paths)| attribution::is_written(paths, &change.path))
+        };
+        if !changes.iter().all(is_explained) && self.actors.iter().any(|each| !each.actor.is_at_work) {
+            self.note_activity(Handle::current().block_on(helper.call(Activities {})));
+        }
+        let actor = |each: &Watched| Actor {
+            is_at_work: each.actor.is_at_work || each.has_moved,
+            is_awaited: subject.is_some() && each.task() == subject,
+            age: each.actor.age.max(until.saturating_duration_since(each.expected)),
+            ..each.actor.clone()
+        };
+        let scene = Scene {
+            actors: self.actors.iter().map(actor).collect(),
+            commit: commit.cloned(),
+            is_persons_folder: self.project.is_in_persons_folder(),
+            gap: self.gap,
+            outside_key: format!("outside:{}:{}", self.stirred_ms, now_ms() / OUTSIDE_SPAN_MS),
+        };
+        attribution::share_out(&scene, changes)
+    }
+
+    /// A task of which nothing is heard may have done anything.
+    fn note_activity(&mut self, heard: Result<Vec<Activity>>) {
+        let heard = heard.unwrap_or_default();
+        for each in self.actors.iter_mut().filter(|each| each.actor.is_background) {
+            let now = heard.iter().find(|activity| Some(&activity.task) == each.task()).cloned();
+            each.is_resting = each
+                .activity
+                .as_ref()
+                .zip(now.as_ref())
+                .is_some_and(|(then, now)| attribution::is_idle(then, now));
+            each.has_moved |= !each.is_resting;
+            each.activity = now;
         }
     }
 
-    fn nobody(&self) -> Cause {
-        let label =
-            if self.lost_track { "changes while dsh was not watching" } else { "changes outside any call" };
-        let key = format!("outside:{}:{}", self.stirred_ms, now_ms() / OUTSIDE_SPAN_MS);
-        Cause { key, label: label.to_owned(), ..Cause::default() }
-    }
-
     /// Those that left processes behind stay on, in the background.
-    fn retire(&mut self, picks: impl Fn(&Actor) -> bool, lingering: bool) {
-        self.actors.iter_mut().filter(|actor| picks(actor)).for_each(|actor| actor.background = true);
-        self.actors.retain(|actor| lingering || !picks(actor));
+    fn retire(&mut self, picks: impl Fn(&Watched) -> bool, lingering: bool) {
+        self.actors.iter_mut().filter(|each| picks(each)).for_each(|each| each.actor.is_background = true);
+        self.actors.retain(|each| lingering || !picks(each));
     }
 }
 
-impl Actor {
+impl Watched {
+    fn new(actor: Actor, began: Option<Instant>) -> Self {
+        Self { actor, expected: Instant::now(), began, activity: None, is_resting: false, has_moved: false }
+    }
+
+    fn task(&self) -> Option<&String> {
+        self.actor.cause.task.as_ref()
+    }
+
     fn is(&self, cause: &Cause) -> bool {
-        (&self.cause.key, &self.cause.task) == (&cause.key, &cause.task)
+        (&self.actor.cause.key, &self.actor.cause.task) == (&cause.key, &cause.task)
+    }
+
+    /// As far as is known without asking.
+    fn is_at_work(&self) -> bool {
+        !self.actor.is_background || self.has_moved
     }
 }

@@ -1,6 +1,7 @@
 //! Projects as the data folder holds them: `projects/NAME/`.
 
 mod blueprint;
+mod draft;
 mod mounts;
 mod name;
 mod quota;
@@ -12,13 +13,14 @@ use dsh_protocol::WORKSPACE_DIR;
 use dsh_virtual::{Seed, Storage};
 use serde::{Deserialize, Serialize};
 
-use crate::data::{DataDir, make_private};
+use crate::data::DataDir;
 use crate::database::Database;
 use crate::settings::{BackendKind, Config, Quotas, Secrets, Settings, expand_home};
-use crate::stored::{self, About, Stored};
+use crate::stored::{About, Stored};
 use crate::surroundings::Surroundings;
-use crate::{Fault, Result, now_ms, text};
+use crate::{Fault, Result, text};
 pub use blueprint::Blueprint;
+pub use draft::Draft;
 pub use mounts::{Bind, danger};
 pub use name::ProjectName;
 
@@ -69,28 +71,6 @@ impl Default for Layout {
     fn default() -> Self {
         Self { storage: Storage::default(), workspace: WORKSPACE_DIR.to_owned(), seeds: Vec::new() }
     }
-}
-
-/// A project that nobody can see yet. Dropped, it never was.
-pub struct Draft {
-    pub project: Project,
-    /// It becomes the project's folder.
-    pub folder: tempfile::TempDir,
-}
-
-impl Draft {
-    pub fn publish(&self) -> Result<Project> {
-        let Self { project, folder } = self;
-        let _counted = project.admit()?;
-        match fs::rename(folder.path(), project.folder()) {
-            Err(_) if Project::exists(&project.data, &project.name) => Err(taken(&project.name)),
-            renamed => renamed.about(project.folder()).map(|()| project.clone()),
-        }
-    }
-}
-
-fn taken(name: &ProjectName) -> Fault {
-    Fault::conflict(format!("The project `{name}` exists already."))
 }
 
 impl Project {
@@ -150,43 +130,6 @@ impl Project {
         Ok(Self::unset(data, name, record))
     }
 
-    /// Makes the project whole or not at all.
-    pub fn create(data: &DataDir, name: &ProjectName, blueprint: &Blueprint) -> Result<Self> {
-        Self::draft(data, name, blueprint)?.publish()
-    }
-
-    pub fn draft(data: &DataDir, name: &ProjectName, blueprint: &Blueprint) -> Result<Draft> {
-        if Self::exists(data, name) {
-            return Err(taken(name));
-        }
-        let settings = blueprint.settings()?;
-        let record = Record {
-            id: stored::new_id()?,
-            owner: data.user().to_owned(),
-            backend: blueprint.backend,
-            created_ms: now_ms(),
-            origin: blueprint.origin.clone(),
-            layout: blueprint.layout.clone(),
-        };
-
-        make_private(&data.projects())?;
-        let staged =
-            tempfile::Builder::new().prefix(".new-").tempdir_in(data.projects()).about(data.projects())?;
-        stored::replace(&staged.path().join(SETTINGS_FILE), settings.as_bytes())?;
-        record.save(&staged.path().join(RECORD_FILE))?;
-        // The file is about to go, so its name would only mislead.
-        let (path, shown) = (staged.path().join(SETTINGS_FILE), format!("The settings for `{name}`"));
-        let renamed = |fault: Fault| Fault {
-            message: fault.message.replace(&*path.to_string_lossy(), &shown),
-            ..fault
-        };
-        let project = Self::unset(data, name, record).with_settings(&path).map_err(renamed)?;
-        project.admit()?;
-        project.binds()?;
-        project.workspace().map(|folder| blueprint.furnish(&folder)).transpose()?;
-        Ok(Draft { project, folder: staged })
-    }
-
     /// Forgets the project, trail included. The workspace is not touched.
     pub fn delete(&self) -> Result<()> {
         // Moved aside first, so that nobody finds half a project.
@@ -218,6 +161,11 @@ impl Project {
                 .then(|| self.data.workspaces().join(self.name.as_str()))
         };
         self.settings.workspace.as_deref().map(expand_home).or_else(default)
+    }
+
+    /// Whether the workspace is a folder that somebody chose, and so may be working in.
+    pub fn is_in_persons_folder(&self) -> bool {
+        self.settings.workspace.is_some()
     }
 
     /// Where the workspace is in the sandbox.

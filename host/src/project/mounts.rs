@@ -41,6 +41,7 @@ impl Project {
 
     /// The same, checked and with symlinks resolved. A missing workspace is made.
     pub fn binds(&self) -> Result<Vec<Bind>> {
+        self.take_in_files()?;
         let wanted = self.wanted_binds();
         let refuse = |bind: &Bind, why: &str| {
             Fault::invalid(format!("Cannot mount {} at {}: {why}.", bind.source.display(), bind.target))

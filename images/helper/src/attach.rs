@@ -18,16 +18,20 @@ fn address() -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name("dsh-helper")
 }
 
+/// Waits for the daemon to be up.
+pub fn connect() -> io::Result<UnixStream> {
+    let started = Instant::now();
+    loop {
+        match UnixStream::connect_addr(&address()?) {
+            Err(_) if started.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(2)),
+            connected => return connected,
+        }
+    }
+}
+
 /// Sends stdin and stdout to the daemon, and stays until it has done with them.
 pub fn hand_over() -> io::Result<()> {
-    let started = Instant::now();
-    let mut daemon = loop {
-        match UnixStream::connect_addr(&address()?) {
-            Ok(daemon) => break daemon,
-            Err(error) if started.elapsed() > PATIENCE => return Err(error),
-            Err(_) => std::thread::sleep(Duration::from_millis(2)),
-        }
-    };
+    let mut daemon = connect()?;
     let (stdin, stdout) = (io::stdin(), io::stdout());
     descriptors::send(&daemon, &[stdin.as_fd(), stdout.as_fd()])?;
     daemon.read(&mut [0]).map(drop)

@@ -132,6 +132,7 @@ impl Daemon {
             Request::Start(call) => answer(channel, call, |call| tasks.start(call)).await,
             Request::Run(call) => tasks.run(call, channel).await,
             Request::Write(call) => answer(channel, call, |call| tasks.write(call)).await,
+            Request::Activities(call) => answer(channel, call, |call| tasks.activities(call)).await,
 
             Request::Stat(call) => answer(channel, call, |call| files.reading(call, files::stat)).await,
             Request::Read(call) => answer(channel, call, |call| files.reading(call, files::read)).await,
@@ -144,6 +145,7 @@ impl Daemon {
             Request::Measure(call) => {
                 answer(channel, call, |call| files::as_user(call, files::measure)).await
             }
+            Request::Fingerprint(call) => answer(channel, call, files::fingerprint).await,
             Request::Follow(call) => files::follow(call, channel).await,
             Request::Pack(call) => files::pack(call, channel).await,
             Request::Unpack(call) => files::unpack(call, channel).await,

@@ -8,6 +8,7 @@
 //! | `prepare UID:GID` | root, once | Readies the volumes and the account for a container that has no root |
 //! | `furnish UID:GID ID sealed\|open` | a Pod's init container | Lays out the volume, and closes the network |
 //! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
+//! | `save-disk`, `load-disk` | an exec from the keeper | Writes what differs from the image to stdout; applies that from stdin |
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("the helper runs in Linux containers; build it for a Linux target");
@@ -15,6 +16,7 @@ compile_error!("the helper runs in Linux containers; build it for a Linux target
 mod attach;
 mod daemon;
 mod descriptors;
+mod disk;
 mod files;
 mod init;
 mod pod;
@@ -46,6 +48,9 @@ fn main() -> ExitCode {
             pod::seal().and(user.parse()).and_then(|user| pod::furnish(user, id))
         }
         ["attach"] => attach::hand_over(),
+        ["save-disk"] => disk::save(),
+        // The daemon edits the accounts as it starts, and must be done with that.
+        ["load-disk"] => attach::connect().and_then(|_| disk::load()),
         _ => Err(io::Error::other("this program is dsh's own and has no commands for people")),
     };
     match result {

@@ -9,7 +9,7 @@ const MATCH_CHARS: usize = 200;
 const FILE_TOOLS: [&str; 3] = ["write_file", "edit_file", "apply_patch"];
 
 /// Beside the file tools, what is shown when no type is asked for: whatever changed something.
-const NOTABLE: [&str; 15] = [
+const NOTABLE: [&str; 16] = [
     "process.start",
     "trace.note",
     "files.copy",
@@ -21,6 +21,7 @@ const NOTABLE: [&str; 15] = [
     "plugins.create",
     "plugins.remove",
     "checkpoints.create",
+    "checkpoints.drop",
     "checkpoints.restore",
     "checkpoints.fork",
     "network.refuse",

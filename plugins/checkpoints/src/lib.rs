@@ -1,6 +1,6 @@
 //! The `checkpoints` plugin: undo, checkpoints and forks.
 
-use dsh_sdk::checkpoints::{self, Checkpoint, Exception, Restoration};
+use dsh_sdk::checkpoints::{self, Change, Checkpoint, Exception, Restoration, RestoreReport};
 use dsh_sdk::{Error, Project, Reply, Result, Value, json};
 use serde::Deserialize;
 
@@ -16,10 +16,19 @@ const PAGE: u32 = 20;
 #[derive(Deserialize)]
 struct Create {
     label: Option<String>,
+    drop: Option<String>,
 }
 
 fn checkpoint(args: Create, project: &Project) -> Result<Reply> {
-    let made = checkpoints::create(project, args.label.as_deref().filter(|label| !label.trim().is_empty()))?;
+    let [label, drop] = [args.label, args.drop].map(|text| text.filter(|text| !text.trim().is_empty()));
+    if let Some(name) = drop {
+        if label.is_some() {
+            return Err(Error::invalid("Pass label or drop, not both. Nothing was saved or dropped."));
+        }
+        let dropped = checkpoints::remove(project, &name)?;
+        return Ok(Reply::new(format!("Dropped {}.", dropped.join(", ")), json!({ "dropped": dropped })));
+    }
+    let made = checkpoints::create(project, label.as_deref())?;
     Ok(Reply::new(
         format!("Saved: checkpoint_id={}", made.id),
         json!({ "checkpoint_id": made.id, "label": made.label }),
@@ -53,6 +62,7 @@ fn list_checkpoints(List { skip }: List, project: &Project) -> Result<Reply> {
 struct Restore {
     checkpoint_id: String,
     paths: Option<Vec<String>>,
+    confirm: Option<bool>,
 }
 
 fn restore_checkpoint(args: Restore, project: &Project) -> Result<Reply> {
@@ -61,19 +71,31 @@ fn restore_checkpoint(args: Restore, project: &Project) -> Result<Reply> {
             "paths is empty, so nothing was restored. Leave it out to restore everything.",
         ));
     }
-    let Restoration { restored, whole, exceptions, ended_tasks, undo } =
-        checkpoints::restore(project, &args.checkpoint_id, &args.paths.unwrap_or_default())?;
+    let RestoreReport { restoration, caches } = checkpoints::restore_with(
+        project,
+        &args.checkpoint_id,
+        &args.paths.unwrap_or_default(),
+        args.confirm.unwrap_or(false),
+    )?;
+    let Restoration { restored, whole, exceptions, ended_tasks, undo } = restoration;
     let paths = format!("{restored} path{}", if restored == 1 { "" } else { "s" });
     let mut lines = vec![match (whole, restored, exceptions.is_empty()) {
-        (true, ..) => format!("Restored {paths} in the workspace, and the rest of the checkpoint."),
-        (false, 0, true) => "Nothing to restore: the files are as they were then.".to_owned(),
-        (false, 0, false) => "Nothing was restored.".to_owned(),
+        (true, ..) => format!("Restored {paths} in the workspace, and the sandbox's disk and home folder."),
+        (false, 0, true) if caches.is_empty() => {
+            "Nothing to restore: the files are as they were then.".to_owned()
+        }
+        (false, 0, _) => "Nothing was restored.".to_owned(),
         (false, ..) => format!("Restored {paths}."),
     }];
     lines.extend(exceptions.iter().map(|Exception { path, count, reason }| match count {
         1 => format!("Not restored: {path}: {reason}"),
         _ => format!("Not restored: {path} ({count} paths): {reason}"),
     }));
+    for (change, words) in [("created", "Caches left in place"), ("deleted", "Caches to make again")] {
+        let paths: Vec<&str> =
+            caches.iter().filter(|each| each.change == change).map(|each| &*each.path).collect();
+        lines.extend((!paths.is_empty()).then(|| format!("{words}: {}", paths.join(", "))));
+    }
     lines.extend(ended_tasks.iter().map(|(id, command)| format!("Ended task {id}: {command}")));
     // dsh itself names it beside any changed files.
     lines.extend(
@@ -81,14 +103,16 @@ fn restore_checkpoint(args: Restore, project: &Project) -> Result<Reply> {
     );
 
     let exception = |Exception { path, count, reason }: &Exception| json!({ "path": path, "count": count, "reason": reason });
+    let cache = |Change { path, change, .. }: &Change| json!({ "path": path, "change": change });
     let fields = json!({
         "restored": restored,
         "whole": whole,
         "not_restored": exceptions.iter().map(exception).collect::<Value>(),
+        "caches_not_restored": caches.iter().map(cache).collect::<Value>(),
         "ended_tasks": ended_tasks.iter().map(|(id, command)| json!({ "task_id": id, "command": command })).collect::<Value>(),
         "checkpoint_id": undo,
     });
-    Ok(Reply::new(lines.join("\n"), fields).failed_if(!whole && restored == 0 && !exceptions.is_empty()))
+    Ok(Reply::new(lines.join("\n"), fields).failed_if(!exceptions.is_empty()))
 }
 
 #[derive(Deserialize)]

@@ -3,7 +3,8 @@
 use crate::{Value, json};
 
 pub use crate::bindings::dsh::plugin::checkpoints::{
-    Change, Checkpoint, Exception, Restoration, create, fork, list, restore,
+    Change, Checkpoint, Exception, Restoration, RestoreReport, create, fork, list, remove, restore,
+    restore_with,
 };
 
 impl Checkpoint {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions};
 use dsh_protocol::files::Kind;
 use rustix::fs::OFlags;
+use rustix::process::{FlockType, fcntl_getlk};
 
 use super::watcher::Watcher;
 use super::{Dirty, Edit, PIECE, Seen, Workspace};
@@ -34,6 +35,15 @@ impl Folder {
     /// Whatever the path has become meanwhile, this does not wait on a pipe.
     fn file(&self, path: &Path, options: &mut OpenOptions) -> io::Result<File> {
         self.root.open_with(path, options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32))
+    }
+
+    fn take_owner(&self, path: &Path, model: &Path) -> io::Result<()> {
+        let [own, theirs] = [self.root.symlink_metadata(path)?, self.root.symlink_metadata(model)?];
+        if !own.is_file() || (own.uid(), own.gid()) == (theirs.uid(), theirs.gid()) {
+            return Ok(());
+        }
+        let file = self.file(path, OpenOptions::new().read(true))?;
+        std::os::unix::fs::fchown(file, Some(theirs.uid()), Some(theirs.gid()))
     }
 }
 
@@ -86,11 +96,22 @@ impl Workspace for Folder {
             Edit::Link(target) => self.root.symlink_contents(OsStr::from_bytes(target), path),
             Edit::Remove if self.root.symlink_metadata(path)?.is_dir() => self.root.remove_dir(path),
             Edit::Remove => self.root.remove_file(path),
+            Edit::Rename(to) => {
+                let to = Path::new(OsStr::from_bytes(to));
+                // Only root may.
+                let _ = self.take_owner(path, to);
+                self.root.rename(path, &self.root, to)
+            }
             Edit::SetMode(mode) => {
                 self.root.set_permissions(path, Permissions::from_std(std::fs::Permissions::from_mode(mode)))
             }
             Edit::SetTime(time) => self.file(path, options.read(true))?.into_std().set_modified(time),
         }
+    }
+
+    fn is_locked(&self, path: &Path) -> bool {
+        let file = self.file(path, OpenOptions::new().read(true));
+        file.is_ok_and(|file| matches!(fcntl_getlk(&file, &FlockType::WriteLock.into()), Ok(Some(_))))
     }
 }
 

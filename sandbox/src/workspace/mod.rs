@@ -7,7 +7,7 @@ mod watcher;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use dsh_protocol::Fault;
 use dsh_protocol::files::Kind;
@@ -42,6 +42,8 @@ pub enum Edit<'a> {
     Link(#[serde(with = "serde_bytes")] &'a [u8]),
     /// A folder must be empty.
     Remove,
+    /// To this path, in place of any file there. It gets that file's owner if it can.
+    Rename(#[serde(with = "serde_bytes")] &'a [u8]),
     SetMode(u32),
     SetTime(SystemTime),
 }
@@ -70,6 +72,17 @@ pub trait Workspace: Send {
     fn read(&self, path: &Path, seen: &Seen, offset: u64) -> io::Result<Vec<u8>>;
 
     fn edit(&self, path: &Path, edit: Edit<'_>) -> io::Result<()>;
+
+    /// Whether a program holds a lock on the file, as one does on a database that it has open.
+    fn is_locked(&self, _: &Path) -> bool {
+        false
+    }
+}
+
+impl Seen {
+    pub fn modified_ns(&self) -> u64 {
+        self.modified.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+    }
 }
 
 /// Places to look at, each with whether to look at all below it too.

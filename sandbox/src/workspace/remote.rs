@@ -38,6 +38,7 @@ enum Question<'a> {
     List,
     Read(Seen, u64),
     Edit(#[serde(borrow)] Edit<'a>),
+    IsLocked,
 }
 
 type Reply<T> = Result<T, (usize, String)>;
@@ -85,6 +86,7 @@ fn answer(folder: &mut Folder, question: &[u8]) -> io::Result<Vec<u8>> {
         ),
         Question::Read(seen, offset) => encode(folder.read(path, &seen, offset).map(ByteBuf::from)),
         Question::Edit(edit) => encode(folder.edit(path, edit)),
+        Question::IsLocked => encode(Ok(folder.is_locked(path))),
     }
 }
 
@@ -145,6 +147,10 @@ impl Workspace for Remote {
 
     fn edit(&self, path: &Path, edit: Edit<'_>) -> io::Result<()> {
         self.ask(path, Question::Edit(edit))
+    }
+
+    fn is_locked(&self, path: &Path) -> bool {
+        self.ask(path, Question::IsLocked).unwrap_or(true)
     }
 }
 

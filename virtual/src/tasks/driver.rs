@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use dsh_protocol::message;
@@ -109,7 +110,12 @@ async fn converse(
             }
             Report::Ask(path, question) => {
                 dealings.any = true;
+                // On both sides of the change, so that no look at the files falls between it and its count.
+                let writes = task.control().filter(|_| question.changes_files());
+                let count = || writes.iter().for_each(|writes| _ = writes.fetch_add(1, Ordering::SeqCst));
+                count();
                 let reply = questions::answer(&tasks.files, path.clone(), question).await;
+                count();
                 if let Err(error) = &reply
                     && matches!(error.kind(), io::ErrorKind::QuotaExceeded | io::ErrorKind::StorageFull)
                 {

@@ -7,10 +7,11 @@ mod workers;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use dsh_protocol::Fault;
 use dsh_protocol::mux::Channel;
-use dsh_protocol::process::{Input, Progress, Run, Start};
+use dsh_protocol::process::{Activity, Input, Progress, Run, Start};
 use dsh_sandbox::attached::{self, Follower};
 use tokio::io::AsyncWriteExt;
 use tokio::process::ChildStdin;
@@ -20,10 +21,13 @@ use crate::files::Files;
 use crate::worker::State;
 use workers::Workers;
 
-type Task = dsh_sandbox::Task<()>;
+/// How many changes to files a task has asked for.
+type Writes = Arc<AtomicU64>;
+
+type Task = dsh_sandbox::Task<Writes>;
 
 pub struct Tasks {
-    pub ledger: Arc<dsh_sandbox::Ledger<(), State>>,
+    pub ledger: Arc<dsh_sandbox::Ledger<Writes, State>>,
     files: Arc<Files>,
     workers: Workers,
 }
@@ -49,6 +53,17 @@ impl Tasks {
         attached::run(channel, |follower| async { self.launch(start, Some(follower)) }).await
     }
 
+    pub fn activities(&self) -> Vec<Activity> {
+        let of = |task: &Arc<Task>| {
+            Some(Activity {
+                task: task.id.clone(),
+                writes: task.control()?.load(Ordering::SeqCst),
+                cpu_ms: 0,
+            })
+        };
+        self.ledger.live().iter().filter_map(of).collect()
+    }
+
     fn launch(
         self: &Arc<Self>,
         start: Start,
@@ -64,7 +79,7 @@ impl Tasks {
         let has_input = follower.is_some() && start.session.is_none();
         let mut worker =
             self.workers.take(has_input).map_err(|error| Fault::io("Cannot start a shell", &error))?;
-        let (task, state) = self.ledger.enlist(&start, ())?;
+        let (task, state) = self.ledger.enlist(&start, Writes::default())?;
         let keyboard = Keyboard(worker.process.stdin.take());
         tokio::spawn(driver::drive(self.clone(), task.clone(), worker, start, state, follower));
         Ok((task, keyboard))

@@ -57,6 +57,12 @@ pub enum Question {
     Quota,
 }
 
+impl Question {
+    pub fn changes_files(&self) -> bool {
+        !matches!(self, Self::Node | Self::List | Self::Read { .. } | Self::Quota)
+    }
+}
+
 pub type Answer = Result<Reply, Refusal>;
 
 #[derive(Serialize, Deserialize)]

@@ -82,7 +82,7 @@ impl Builder {
         // A build script could stop the `timeout` that watches it.
         let (component, message) =
             tokio::time::timeout(limit + GRACE, converse(exec, input)).await.map_err(|_| stopped())??;
-        match self.exit_code(&id).await? {
+        match self.engine.exit_code(&id).await? {
             0 => Ok(component),
             EXIT_KILLED => Err(stopped()),
             _ => Err(Fault::invalid(text::abridge(
@@ -124,18 +124,6 @@ impl Builder {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
         api.start_container(&self.name, None).await.doing("start the builder")
-    }
-
-    /// The engine may close a process's streams a moment before it knows the exit code.
-    async fn exit_code(&self, exec: &str) -> Result<i64> {
-        for _ in 0..500 {
-            let state = self.engine.api.inspect_exec(exec).await.doing("inspect the build")?;
-            if let Some(code) = state.exit_code.filter(|_| state.running != Some(true)) {
-                return Ok(code);
-            }
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-        Err(Fault::failed("Docker lost track of the build."))
     }
 }
 

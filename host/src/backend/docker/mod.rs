@@ -29,7 +29,7 @@ use crate::settings::DEFAULT_IMAGE;
 use crate::settings::{Profile, Walls};
 use crate::{Fault, Result, bundled};
 pub use builder::Builder;
-pub use disk::STAGED;
+pub use disk::{STAGED, forget_disk};
 pub use engine::Engine;
 use engine::{Answer, NOT_FOUND};
 pub use images::{Recipe, archive};

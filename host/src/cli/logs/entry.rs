@@ -8,7 +8,7 @@ use crate::database::Happening;
 const TITLE_CHARS: usize = 300;
 
 /// More than `read_traces` shows by default: people care for connections and prunings, which would cost an agent tokens.
-const EVENTS: [&str; 16] = [
+const EVENTS: [&str; 17] = [
     "files.copy",
     "ports.expose",
     "ports.close",
@@ -19,6 +19,7 @@ const EVENTS: [&str; 16] = [
     "plugins.remove",
     "plugins.rollback",
     "checkpoints.create",
+    "checkpoints.drop",
     "checkpoints.restore",
     "checkpoints.fork",
     "network.connect",

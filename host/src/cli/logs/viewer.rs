@@ -277,12 +277,11 @@ impl Trail {
         };
         let (_, text) = self.diff.insert((entry.seq, String::new()));
         // It may have been pruned.
-        let Some(mut checkpoint) = entry::checkpoint(entry).and_then(|id| self.database.checkpoint(id).ok())
+        let Some(checkpoint) = entry::checkpoint(entry).and_then(|id| self.database.checkpoint(id).ok())
         else {
             return Ok(());
         };
-        checkpoint.position = None;
-        for file in diff::files(&self.project, &checkpoint, &[])? {
+        for file in diff::files(&self.project, diff::shown(&self.database.records_of(&checkpoint)?, &[]))? {
             *text += &file?;
             if text.len() > DIFF_BYTES {
                 text.truncate(text.floor_char_boundary(DIFF_BYTES));

@@ -1,6 +1,7 @@
 //! File operations. They run on the runtime's blocking threads, which act as the project's user.
 
 mod commit;
+mod fingerprint;
 mod journal;
 mod read;
 mod search;
@@ -17,6 +18,7 @@ use dsh_sandbox::workspace::{Folder, remote};
 use tokio_util::io::SyncIoBridge;
 
 use crate::user::User;
+pub use fingerprint::fingerprint;
 use journal::Journal;
 pub use read::{list, read, seek_line, stat};
 pub use search::search;

@@ -1,5 +1,6 @@
 //! Runs tasks as processes.
 
+mod activity;
 mod driver;
 mod input;
 mod limits;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 
 use dsh_protocol::Fault;
 use dsh_protocol::mux::Channel;
-use dsh_protocol::process::{Progress, Run, Start, Status, Write};
+use dsh_protocol::process::{Activities, Activity, Progress, Run, Start, Status, Write};
 use dsh_sandbox::attached::{self, Follower};
 use rustix::process::Signal;
 
@@ -56,6 +57,14 @@ impl Tasks {
 
     pub async fn write(&self, write: Write) -> Result<(), Fault> {
         input::type_in(&*self.ledger.find(&write.id)?, &write.data).await
+    }
+
+    pub async fn activities(&self, call: Activities) -> Result<Vec<Activity>, Fault> {
+        let live = self.ledger.live().into_iter();
+        let roots: Vec<_> =
+            live.filter_map(|task| Some((task.id.clone(), task.control()?.supervisor))).collect();
+        // Only its own user may read a process's count of writes.
+        crate::files::as_user(call, move |_| Ok(activity::measure(roots))).await
     }
 
     async fn launch(

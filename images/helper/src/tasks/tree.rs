@@ -11,8 +11,11 @@ const KILL_ROUNDS: usize = 400;
 const KILL_PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
-struct Process {
-    pid: Pid,
+pub struct Process {
+    pub pid: Pid,
+    pub cpu_ticks: u64,
+    /// The page faults of the children that it has waited for. Every program has some.
+    pub faults_of_children: u64,
     threads: u64,
     dead: bool,
 }
@@ -32,7 +35,7 @@ impl Snapshot {
         Self(children)
     }
 
-    fn below(&self, root: Pid) -> Vec<Process> {
+    pub fn below(&self, root: Pid) -> Vec<Process> {
         let (mut found, mut pending, mut seen) = (Vec::new(), vec![root], HashSet::new());
         while let Some(parent) = pending.pop() {
             let children = self.0.get(&parent.as_raw_pid()).into_iter().flatten();
@@ -49,16 +52,22 @@ impl Snapshot {
     }
 }
 
-fn inspect(pid: Pid) -> Option<(i32, Process)> {
+/// With its parent's id.
+pub fn inspect(pid: Pid) -> Option<(i32, Process)> {
     let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
     // The name before the last parenthesis can be anything.
     let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
     let fields: Vec<&str> = fields.split_ascii_whitespace().collect();
-    let threads = fields.get(17)?.parse().ok()?;
-    Some((
-        fields.get(1)?.parse().ok()?,
-        Process { pid, threads, dead: *fields.first()? == "Z" && threads <= 1 },
-    ))
+    let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+    let threads = number(17)?;
+    let process = Process {
+        pid,
+        cpu_ticks: number(11)? + number(12)?,
+        faults_of_children: number(8)?,
+        threads,
+        dead: *fields.first()? == "Z" && threads <= 1,
+    };
+    Some((fields.get(1)?.parse().ok()?, process))
 }
 
 /// Kills every descendant of `root`. All are stopped before any is killed, so none can fork into

@@ -1,0 +1,130 @@
+//! Restores: the workspace's part is history's, and a whole one also ends the tasks and loads the sandbox's disk.
+
+use dsh_protocol::REVISION;
+use dsh_protocol::process::Running;
+use dsh_protocol::sandbox::EndTasks;
+
+use super::disk::Disk;
+use super::link::Helper;
+use super::process::Process;
+use super::witness::Turn;
+use crate::database::{Author, Cause, Checkpoint};
+use crate::history::{self, Restoration, RestoreRequest};
+use crate::{Fault, Result, text};
+
+impl Process {
+    pub(super) async fn restore(&self, author: Author, request: RestoreRequest) -> Result<Restoration> {
+        let (_alone, helper) = self.begin_undoing().await?;
+        let checkpoint = self.database.checkpoint(&request.checkpoint)?;
+        let request = RestoreRequest { checkpoint: checkpoint.id(), ..request };
+        let cause = Cause::of(author, &format!("restore of {}", checkpoint.id()));
+        let is_whole = checkpoint.position.is_some() && request.paths.is_empty();
+
+        let target = checkpoint.clone();
+        let turn = self.witness.turn(&helper).await;
+        let mut turn = turn.save_after(&helper, move |history| history.doubt_paths_of(&target)).await?;
+        if turn.history()?.is_remote() && helper.revision < REVISION {
+            return Err(Fault::unsupported(
+                "The project's helper is older than this dsh. Stop the project to update it.",
+            ));
+        }
+        if request.dry_run {
+            let preview = turn.work(move |history| history.preview(&request, is_whole)).await.1?;
+            Ok(Restoration { whole: is_whole, ..preview })
+        } else if is_whole {
+            let restored = self.restore_whole(turn, &helper, checkpoint, request, cause).await;
+            self.tidy_disks().await;
+            restored
+        } else {
+            turn.work(move |history| history.restore(&request, &cause, None)).await.1
+        }
+    }
+
+    async fn restore_whole(
+        &self,
+        turn: Turn,
+        helper: &Helper,
+        checkpoint: Checkpoint,
+        request: RestoreRequest,
+        cause: Cause,
+    ) -> Result<Restoration> {
+        let (project, target) = (self.project.reopen()?, Some(checkpoint.number));
+        Disk::of(&project, helper).await?.check(&history::disk_folder(&project, checkpoint.number)).await?;
+        let asked = request.clone();
+        let (mut turn, previewed) =
+            turn.work(move |history| history.preview(&asked, true)?.check_doubt(&asked)).await;
+        previewed?;
+        // A disk that is too full to save must not be beyond a restore.
+        let present_disk = match self.stage_disk(&mut turn, helper, target).await {
+            Err(fault) if !request.confirm => {
+                let advice = "Or pass confirm=true, and lose what the disk and home folder hold now.";
+                return Err(Fault {
+                    message: format!(
+                        "Nothing was restored, since it could not be taken back. {fault} {advice}"
+                    ),
+                    ..fault
+                });
+            }
+            staged => staged.ok(),
+        };
+        drop(turn);
+
+        let running = helper.call(Running {}).await?;
+        helper.call(EndTasks { reason: format!("The project was restored to {}.", checkpoint.id()) }).await?;
+        self.settle_tasks(helper).await?;
+
+        let mut turn = self.witness.turn(helper).await;
+        match present_disk {
+            Some(disk) => {
+                let label = format!("before the {}", cause.label);
+                (turn, _) = self.add_checkpoint(turn, disk, label, Some(cause.key.clone()), target).await?;
+            }
+            None => self
+                .database
+                .post_notice("disk", "The disk and home folder from before this restore are not saved.")?,
+        }
+        let (turn, restored) = turn.work(move |history| history.restore(&request, &cause, target)).await;
+        let restoration = restored?;
+        let way_back = restoration
+            .undo
+            .iter()
+            .map(|undo| format!(" To go back: checkpoint_id={undo}"))
+            .collect::<String>();
+        let half_done = |fault: Fault| Fault {
+            message: format!("The workspace was restored, but not the disk: {fault}{way_back}"),
+            ..fault
+        };
+        self.load_disk(helper).await.map_err(half_done)?;
+        turn.work(|history| history.prune()).await.1?;
+        let ended_tasks = running.into_iter().map(|task| (task.id, text::glimpse(&task.command))).collect();
+        Ok(Restoration { whole: true, ended_tasks, ..restoration })
+    }
+
+    /// Ends a restore during which the last keeper was killed, before anything else sees its half.
+    pub(super) async fn finish_restore(&self, helper: &Helper) {
+        let _alone = self.undoing.lock().await;
+        let finish = async {
+            if self.database.unfinished_restore()?.is_some() {
+                self.witness.turn(helper).await.history()?;
+            }
+            self.load_disk(helper).await
+        };
+        if let Err(fault) = finish.await {
+            let notice = format!("A restore was cut off, and could not be finished. Restore again. {fault}");
+            let _ = self.database.post_notice("restore", &notice);
+        }
+    }
+
+    /// The one that the journal names, if any. It gets one try that ends, so that a bad disk does not block the project.
+    async fn load_disk(&self, helper: &Helper) -> Result<()> {
+        let Some(number) = self.database.disk_to_load()? else { return Ok(()) };
+        let load = async {
+            let project = self.project.reopen()?;
+            Disk::of(&project, helper)
+                .await?
+                .load(&history::disk_folder(&project, number), &self.link, helper)
+                .await
+        };
+        load.await.and(self.database.forget_disk_to_load())
+    }
+}

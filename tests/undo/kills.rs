@@ -1,0 +1,105 @@
+//! A kill during a restore, a checkpoint or a fork leaves the old state or the new one.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::{confirm, restore};
+use crate::assert_has;
+use crate::harness::{BUSYBOX, Backend, Client, World};
+
+const FILL: &str = "mkdir d; for i in $(seq 600); do seq $i 999 > d/$i; done; echo old > ~/h";
+const SPOIL: &str = "for i in $(seq 600); do echo new > d/$i; done; echo new > ~/h; mkdir made";
+const LOOK: &str = "ls -A . d | md5sum; cat d/* | md5sum";
+
+fn has_name(folder: &Path, start: &str) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| entry.file_name().to_string_lossy().starts_with(start))
+}
+
+/// Kills the keeper as soon as it has got this far, or else when the call is over.
+fn kill_during(
+    world: &World,
+    client: &mut Client,
+    (tool, arguments): (&str, Value),
+    has_got_there: &(dyn Fn() -> bool + Sync),
+) {
+    let call = client.begin(tool, arguments);
+    let keeper = world.keeper("default").unwrap();
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| client.finish(call));
+        while !has_got_there() && !waiting.is_finished() {}
+        crate::harness::kill(keeper);
+    });
+}
+
+#[test]
+pub fn a_killed_restore_leaves_old_or_new_and_a_second_try_finishes() {
+    let world = World::new().with_image(BUSYBOX);
+    let mut client = world.serve();
+    client.sh(FILL);
+    let (old, base) = (client.sh(LOOK), client.ok("checkpoint", json!({})));
+    let folder = world.workspace("d");
+    let is_staging = || has_name(&folder, ".dsh-restore");
+    let is_renaming = || fs::read(folder.join("1")).unwrap() != b"new\n";
+    for (is_whole, moment) in [
+        (false, &is_staging as &(dyn Fn() -> bool + Sync)),
+        (false, &is_renaming),
+        (true, &is_staging),
+        (true, &is_renaming),
+    ] {
+        let spoilt = client.bash(SPOIL);
+        let (new, target) = (client.sh(LOOK), if is_whole { &base } else { &spoilt });
+        let arguments = json!({ "checkpoint_id": target["checkpoint_id"], "confirm": true });
+        kill_during(&world, &mut client, ("restore_checkpoint", arguments), moment);
+        for number in 1..=600 {
+            let text = fs::read_to_string(folder.join(number.to_string())).unwrap();
+            assert!(text == "new\n" || text.ends_with("999\n"), "{number}: {text}");
+        }
+        let (found, home) = (client.sh(LOOK), client.sh("cat ~/h"));
+        assert!(found == old || found == new);
+        assert_eq!(home, if is_whole && found == old { "old\n" } else { "new\n" });
+        let again = confirm(&mut client, target);
+        assert_eq!((again.is_error, client.sh(LOOK)), (false, old.clone()), "{}", again.text);
+    }
+}
+
+#[test]
+fn a_stop_waits_for_a_restore() {
+    let world = World::on(Backend::Folder);
+    let mut client = world.serve();
+    client.sh(FILL);
+    let (old, spoilt) = (client.sh(LOOK), client.bash(SPOIL));
+    let call = client
+        .begin("restore_checkpoint", json!({ "checkpoint_id": spoilt["checkpoint_id"], "confirm": true }));
+    while !has_name(&world.workspace("d"), ".dsh-restore") && world.workspace("made").exists() {}
+    world.ok(&["stop", "default"]);
+    assert!(!has_name(&world.workspace("d"), ".dsh-restore") && !world.workspace("made").exists());
+    assert!(!client.finish(call).is_error);
+    assert_eq!(client.sh(LOOK), old);
+}
+
+#[test]
+pub fn a_killed_checkpoint_or_fork_leaves_nothing_in_the_way() {
+    let world = World::new().with_image(BUSYBOX);
+    let mut client = world.serve();
+    client.sh(FILL);
+    let old = client.sh(LOOK);
+    let disks = world.path("data/projects/default/disks");
+    kill_during(&world, &mut client, ("checkpoint", json!({ "label": "base" })), &|| {
+        has_name(&disks, "staged")
+    });
+    client.ok("checkpoint", json!({ "label": "base" }));
+    assert!(!has_name(&disks, "staged") && !restore(&mut client, "base").is_error);
+
+    let places = ["data/workspaces", "data/stores", "data/projects"].map(|place| world.path(place));
+    let is_copying = || places.iter().any(|place| has_name(place, ".arriving"));
+    kill_during(&world, &mut client, ("fork_project", json!({ "new_name": "twin" })), &is_copying);
+    let again = client.call("fork_project", json!({ "new_name": "twin" }));
+    if again.is_error {
+        assert_has!(again.text, "exists already");
+    }
+    assert_eq!(world.ok(&["exec", "-p", "twin", LOOK]), old);
+    assert!(!places.iter().any(|place| has_name(place, ".")));
+}
