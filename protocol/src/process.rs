@@ -109,7 +109,7 @@ pub struct Activities {}
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Activity {
     pub task: String,
-    /// Moves whenever the task writes, or a program that it ran ends.
+    /// Moves whenever the task writes other than to its output, or a program that it ran ends.
     pub writes: u64,
     pub cpu_ms: u64,
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{confirm, restore};
+use super::{Folder, GIT, confirm, restore};
 use crate::assert_has;
 use crate::harness::{BUSYBOX, Backend, Client, World};
 
@@ -63,6 +63,25 @@ pub fn a_killed_restore_leaves_old_or_new_and_a_second_try_finishes() {
         let again = confirm(&mut client, target);
         assert_eq!((again.is_error, client.sh(LOOK)), (false, old.clone()), "{}", again.text);
     }
+}
+
+#[test]
+fn a_restore_that_is_finished_later_spares_a_commit_made_meanwhile() {
+    let world = World::new();
+    let person = Folder::of(&world);
+    let mut client = world.serve();
+    let made = client.bash(&format!("{GIT}; mkdir z; touch z/{{1000..9999}}; git init -q r; cd r; echo > a; git add a; git commit -qm agent"));
+    let arguments = json!({ "checkpoint_id": made["checkpoint_id"], "confirm": true });
+    // It deletes from the end.
+    kill_during(&world, &mut client, ("restore_checkpoint", arguments), &|| {
+        !person.1.join("z/9999").exists()
+    });
+    // On a busy machine the kill may come too late, and the person finds nothing to work on.
+    person.sh("git init -q r; cd r; echo > b; git add b; git commit -qm person");
+    let look = "cd r; git fsck; git log --format=%s; git status --short";
+    let before = person.sh(look);
+    client.sh("true");
+    assert_eq!(person.sh(look), before);
 }
 
 #[test]

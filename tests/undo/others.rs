@@ -113,13 +113,16 @@ pub fn a_task_casts_doubt_only_while_it_is_at_work() {
 }
 
 #[test]
-fn a_server_that_only_polls_casts_no_doubt_and_takes_no_blame() {
+fn a_server_that_only_polls_and_logs_casts_no_doubt_and_takes_no_blame() {
     let world = World::unprivileged();
     world.ok(&["create", "default"]);
     let mut client = world.serve();
     client.background("python3 -m http.server 8000");
     client.sh("until curl -s localhost:8000; do sleep 0.1; done; sleep 0.2");
-    assert_eq!(client.bash("sleep 1.1; touch a b")["changes_uncertain"], Value::Null);
+    assert_eq!(
+        client.bash("touch a b; curl -s localhost:8000/a; sleep 1.1")["changes_uncertain"],
+        Value::Null
+    );
     fs::write(world.workspace("by-hand"), "").unwrap();
     assert_eq!(client.bash("rm a b")["changes_uncertain"], Value::Null);
     assert_eq!(world.json(&["checkpoint", "--list", "--json"])[1]["label"], "changes outside any call");
@@ -211,10 +214,10 @@ fn a_whole_restore_spares_the_person_s_commits_and_edits() {
         restored["not_restored"],
         "the user has worked in this repository",
         r#""mine""#,
-        r#""moved""#
+        r#""notes""#
     );
     assert_eq!(person.sh(history), before);
-    assert_eq!(person.sh("ls; cat agents mine moved"), "agents\nmine\nmoved\nold\nidea\nnote\n");
+    assert_eq!(person.sh("ls; cat agents mine notes"), "agents\nmine\nnotes\nold\nidea\nnote\n");
 
     let outside = world.json(&["checkpoint", "--list", "--json"])[2]["checkpoint_id"].clone();
     assert_has!(restore(&mut client, outside.as_str().unwrap()).text, "the user");
@@ -233,7 +236,7 @@ fn the_person_s_edit_is_still_theirs_when_its_checkpoint_has_been_pruned() {
     client.sh("echo agent >> f");
     (0..12).for_each(|number| drop(client.sh(&format!("echo {number} > other"))));
     assert!(!client.ok("list_checkpoints", json!({})).text.contains("outside any call"));
-    assert_has!(confirm(&mut client, &base)["not_restored"], "the user's own change");
+    assert_has!(confirm(&mut client, &base)["not_restored"], "the user has changed it");
     assert_eq!(client.sh("ls; cat f"), "f\nperson\nagent\n");
 }
 

@@ -111,6 +111,21 @@ pub fn a_database_goes_back_with_its_journal_and_never_under_a_program() {
 }
 
 #[test]
+fn a_database_without_a_journal_is_not_replaced_under_an_idle_program() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("sqlite3 app.db 'create table t as select 1'");
+    let emptied = client.bash("sqlite3 app.db 'delete from t'");
+    let program = client
+        .background("(echo 'select * from t;'; echo '.shell touch /tmp/open'; sleep 600) | sqlite3 app.db");
+    client.sh("until [ -e /tmp/open ]; do sleep 0.05; done");
+    assert_has!(undo(&mut client, &emptied)["not_restored"], "a program has this database open");
+    client.ok("cancel_task", json!({ "task_id": program }));
+    assert!(!undo(&mut client, &emptied).is_error);
+    assert_eq!(client.sh("sqlite3 app.db 'select * from t'"), "1\n");
+}
+
+#[test]
 fn a_checkpoint_beside_a_busy_database_holds_a_sound_one_or_is_refused() {
     let world = World::new();
     let mut client = world.serve();
@@ -160,6 +175,8 @@ pub fn a_renamed_folder_is_whole_under_one_name() {
         "mv proj app",
         "mkdir old; mv proj old/app; echo 2 >> old/app/src/a; rm old/app/package.json",
         "mv proj/large huge",
+        "mv proj/large t; mv proj/src/a proj/large; mv t proj/src/a",
+        "mv proj/large proj/package.json",
         "mv proj/node_modules modules",
     ] {
         let moved = client.bash(script);
@@ -176,6 +193,6 @@ pub fn a_renamed_folder_is_whole_under_one_name() {
     let moved = client.bash("mv proj app");
     client.sh("echo later > app/src/b");
     let after = client.sh(TREE);
-    assert_has!(undo(&mut client, &moved)["not_restored"], "holds files from other calls");
+    assert_has!(undo(&mut client, &moved)["not_restored"], "holds files that came later");
     assert_eq!(client.sh(TREE), after);
 }

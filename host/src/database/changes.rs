@@ -31,6 +31,8 @@ pub struct Cause {
 /// Whose doing a change is. The numbers are stored, and where changes are merged the highest counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub enum Origin {
+    /// The restore's that it is recorded under.
+    Restore = -1,
     /// The call's that it is recorded under.
     #[default]
     Call = 0,
@@ -118,7 +120,7 @@ impl Database {
                 let mut listed = Vec::new();
                 for change @ Change { path, before, .. } in group {
                     let after = change.state_after();
-                    insert.execute((number, states::bytes(path), before, after, cause.origin as u8))?;
+                    insert.execute((number, states::bytes(path), before, after, cause.origin as i8))?;
                     let slash =
                         if after.or(before.as_ref()).is_some_and(State::is_folder) { "/" } else { "" };
                     let path = format!("{workspace}/{}{slash}", path.display());
@@ -201,6 +203,7 @@ impl Database {
             while let Some(row) = rows.next()? {
                 let path = states::path(row, 0)?;
                 let origin = match row.get(3)? {
+                    -1 => Origin::Restore,
                     0 => Origin::Call,
                     1 => Origin::AnyCall,
                     2 => Origin::Anyone,

@@ -1,8 +1,9 @@
 //! The journal of the restore that is under way, from which the next keeper finishes it or takes it back.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, Row};
 
@@ -30,6 +31,23 @@ pub struct Journal {
     /// In the order of their paths, each with a free name nearby, under which new content waits.
     pub steps: Vec<(Step, PathBuf)>,
     pub is_committed: bool,
+}
+
+impl Step {
+    /// Whether a folder takes the place of something else, or the reverse.
+    pub fn changes_kind(&self) -> bool {
+        self.present
+            .as_ref()
+            .zip(self.wanted.as_ref())
+            .is_some_and(|(present, wanted)| present.is_folder() != wanted.is_folder())
+    }
+}
+
+impl Journal {
+    /// From where to where.
+    pub fn moves(&self) -> BTreeMap<&Path, &Path> {
+        self.steps.iter().filter_map(|(step, _)| Some((&*step.path, step.moves_to.as_deref()?))).collect()
+    }
 }
 
 impl Database {

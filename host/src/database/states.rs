@@ -123,6 +123,11 @@ impl State {
 }
 
 impl Omission {
+    /// Whether such a file can be saved after all, on demand.
+    pub fn is_curable(self) -> bool {
+        matches!(self, Self::TooLarge | Self::StorageFull | Self::Changing)
+    }
+
     pub fn reason(self) -> &'static str {
         match self {
             Self::Cache => "caches are not saved",
@@ -178,7 +183,10 @@ impl Database {
                  UNION ALL SELECT after FROM changes WHERE checkpoint IN (SELECT id FROM chosen)
                  UNION ALL SELECT before FROM changes WHERE seq IN (
                      SELECT min(seq) FROM changes JOIN (SELECT DISTINCT position FROM chosen) ON seq > position
-                     GROUP BY position, path)",
+                     GROUP BY position, path)
+                 -- Until others are dropped, any change that is left may be where a restore stops at the person's work.
+                 UNION ALL SELECT before FROM changes
+                     WHERE checkpoint IS NULL AND NOT EXISTS (SELECT id FROM checkpoints EXCEPT SELECT id FROM chosen)",
             )?;
             let mut needed = HashSet::new();
             for state in states.query_map([numbers], |row| row.get(0))? {

@@ -86,6 +86,10 @@ impl Database {
         })
     }
 
+    pub fn withdraw_task_notice(&self, task: &Task) -> Result<()> {
+        self.withdraw_notice(&notice_key(task))
+    }
+
     /// Records that a command never started, or that nothing more can be learnt of it.
     pub fn abandon_task(&self, id: &str, why: &Fault) -> Result<()> {
         self.write(|connection| close(connection, id, || self.masked(json!({ "error": why.message })), true))

@@ -15,13 +15,16 @@ use dsh_sandbox::workspace::{Edit, PIECE, Seen, Workspace};
 use super::plan::OPEN;
 use super::summary::{self, Item};
 use super::{History, capture};
-use crate::database::{Cause, Content, Journal, Origin, State, Step};
+use crate::database::{Cause, Content, Journal, Known, Origin, State, Step};
 use crate::{Fault, Result, stored};
 
 /// The start of the names of waiting files, and the whole name of one that only tries a folder.
-const TEMPORARY: &str = ".dsh-restore";
+pub const TEMPORARY: &str = ".dsh-restore";
 
 const CHANGED_MEANWHILE: &str = "it was changed during the restore";
+
+/// Why each of some steps was not taken.
+pub type Failures<'a> = BTreeMap<&'a Path, String>;
 
 impl History {
     /// Fails, with nothing changed, unless all steps can be taken. Returns any that failed all the same.
@@ -35,7 +38,7 @@ impl History {
         self.is_restoring = true;
         self.database.begin_restore(&journal)?;
         if let Err((path, why)) = self.prepare(&journal) {
-            self.conclude(journal)?;
+            self.conclude(&journal, Failures::new())?;
             let path = summary::shown(&self.project, &path, false);
             return Err(Fault::conflict(format!(
                 "Nothing was restored. {path}: {}. Put that right and try again, or name the other paths in paths.",
@@ -43,25 +46,7 @@ impl History {
             )));
         }
         self.database.commit_restore(disk)?;
-        self.conclude(Journal { is_committed: true, ..journal })
-    }
-
-    /// Ends a restore that was cut off.
-    pub(super) fn finish_restore(&mut self) -> Result<()> {
-        if let Some(journal) =
-            self.is_restoring.then(|| self.database.unfinished_restore()).transpose()?.flatten()
-        {
-            let (label, is_committed) = (journal.cause.label.clone(), journal.is_committed);
-            let failures = self.conclude(journal)?;
-            let failures = summary::group(&self.project, failures, "for several reasons");
-            let failures: String =
-                failures.iter().map(|group| format!(" Not restored: {group}: {}.", group.word)).collect();
-            let ending = if is_committed { "has now been finished" } else { "changed nothing" };
-            self.database
-                .post_notice("restore", &format!("The {label} was cut off, and {ending}.{failures}"))?;
-        }
-        self.is_restoring = false;
-        Ok(())
+        self.conclude(&Journal { is_committed: true, ..journal }, Failures::new())
     }
 
     fn nearest_folder<'a>(&self, path: &'a Path) -> Result<&'a Path> {
@@ -148,10 +133,9 @@ impl History {
             .any(|parent| !matches!(self.workspace.look(parent), Ok(Some(Seen { kind: Kind::Folder, .. }))))
     }
 
-    fn holds(&self, path: &Path, seen: &Seen, state: &State) -> bool {
-        let is_untouched = |known: crate::database::Known| {
-            !seen.stamp.is_empty() && known.stamp == seen.stamp && known.state == *state
-        };
+    pub(super) fn holds(&self, path: &Path, seen: &Seen, state: &State) -> bool {
+        let is_untouched =
+            |known: Known| !seen.stamp.is_empty() && known.stamp == seen.stamp && known.state == *state;
         let digest =
             |offset| self.workspace.read(path, seen, offset).ok().map(|piece| stored::digest(&piece));
         seen.kind == state.kind
@@ -170,13 +154,19 @@ impl History {
     }
 
     /// Takes the steps if the journal is committed, clears away what waited, and records what has changed.
-    fn conclude(&mut self, journal: Journal) -> Result<Vec<Item>> {
-        let failures = if journal.is_committed { self.take_steps(&journal)? } else { BTreeMap::new() };
-        for (step, temporary) in journal
+    pub(super) fn conclude<'a>(
+        &mut self,
+        journal: &'a Journal,
+        mut failures: Failures<'a>,
+    ) -> Result<Vec<Item>> {
+        if journal.is_committed {
+            self.take_steps(journal, &mut failures)?;
+        }
+        let not_taken = journal
             .steps
             .iter()
-            .filter(|(step, _)| !journal.is_committed || failures.contains_key(&*step.path))
-        {
+            .filter(|(step, _)| !journal.is_committed || failures.contains_key(&*step.path));
+        for (step, temporary) in not_taken {
             let folders = temporary
                 .parent()
                 .into_iter()
@@ -186,35 +176,36 @@ impl History {
             }
         }
         if journal.is_committed {
-            self.record_restore(&journal)?;
+            self.record_restore(journal)?;
         } else {
-            shut_folders(&journal)
+            shut_folders(journal)
                 .rev()
                 .for_each(|(path, mode)| drop(self.workspace.edit(path, Edit::SetMode(mode))));
         }
         self.database.end_restore()?;
         self.is_restoring = false;
+        // What has failed only because a file in it did needs no words of its own.
+        let explained: BTreeSet<&Path> = failures.keys().flat_map(|path| path.ancestors().skip(1)).collect();
+        failures.retain(|path, _| !explained.contains(path));
         Ok(failures.into_iter().map(|(path, why)| (path.to_owned(), false, why)).collect())
     }
 
-    /// Nothing is removed before what comes back is in place, unless it is in the way. Returns why some failed.
-    fn take_steps<'a>(&self, journal: &'a Journal) -> Result<BTreeMap<&'a Path, String>> {
+    /// Nothing is removed before what comes back is in place, unless it is in the way.
+    /// A step that is among the failures already is skipped.
+    fn take_steps<'a>(&self, journal: &'a Journal, failures: &mut Failures<'a>) -> Result<()> {
         let steps = || journal.steps.iter().map(|(step, _)| step);
         let is_folder = |state: &Option<State>| state.as_ref().map(State::is_folder);
-        let changes_kind = |step: &Step| matches!((is_folder(&step.present), is_folder(&step.wanted)), (Some(one), Some(other)) if one != other);
         let in_the_way: HashSet<&Path> =
-            steps().filter(|step| changes_kind(step)).map(|step| &*step.path).collect();
+            steps().filter(|step| step.changes_kind()).map(|step| &*step.path).collect();
         let is_in_the_way = |step: &Step| step.path.ancestors().any(|place| in_the_way.contains(place));
-        let moves: BTreeMap<&Path, &Path> =
-            steps().filter_map(|step| Some((&*step.path, step.moves_to.as_deref()?))).collect();
+        let moves = journal.moves();
         let above_moves: HashSet<&Path> = moves.keys().flat_map(|from| from.ancestors().skip(1)).collect();
         let removals = || {
             steps()
                 .rev()
-                .filter(|step| step.present.is_some() && (step.wanted.is_none() || changes_kind(step)))
+                .filter(|step| step.present.is_some() && (step.wanted.is_none() || step.changes_kind()))
         };
 
-        let mut failures = BTreeMap::new();
         let mut attempt = |step: &'a Step, work: &dyn Fn() -> io::Result<()>| {
             match if failures.contains_key(&*step.path) { Ok(()) } else { work() } {
                 // The way to the workspace has broken. The journal stays.
@@ -286,10 +277,7 @@ impl History {
                 attempt(step, &|| self.workspace.edit(&place, Edit::SetMode(wanted.mode)))?;
             }
         }
-        // What has failed only because a file in it did needs no words of its own.
-        let explained: BTreeSet<&Path> = failures.keys().flat_map(|path| path.ancestors().skip(1)).collect();
-        failures.retain(|path, _| !explained.contains(path));
-        Ok(failures)
+        Ok(())
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -297,9 +285,8 @@ impl History {
     }
 
     /// Whatever is not as the restore left it has been changed by somebody else since.
-    fn record_restore(&mut self, Journal { cause, steps, .. }: &Journal) -> Result<()> {
-        let moves: BTreeMap<&Path, &Path> =
-            steps.iter().filter_map(|(step, _)| Some((&*step.path, step.moves_to.as_deref()?))).collect();
+    fn record_restore(&mut self, journal @ Journal { cause, steps, .. }: &Journal) -> Result<()> {
+        let moves = journal.moves();
         let mut wanted: BTreeMap<PathBuf, Option<&State>> =
             steps.iter().map(|(step, _)| (step.path.clone(), None)).collect();
         wanted.extend(

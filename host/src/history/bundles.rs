@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 /// A folder that has all of these names is a git directory, bare or not.
 const GIT_SIGNS: [&str; 2] = ["HEAD", "objects"];
 
-/// The same for other stores. Those of the names that are locked show that a program is using it.
+/// The same for other stores. Those of the names that are open show that a program is using it.
 const STORE_SIGNS: [&[&str]; 9] = [
     &["PG_VERSION", "global"],
     &["ibdata1"],
@@ -114,6 +114,11 @@ impl Bundles {
             Role::Core
         }
     }
+}
+
+/// Whether a file that starts like this is SQLite's or DuckDB's.
+pub fn is_database(start: &[u8]) -> bool {
+    start.starts_with(b"SQLite format 3\0") || start.get(8..12) == Some(b"DUCK")
 }
 
 /// The database that a journal belongs to. Any other path is its own.

@@ -11,8 +11,6 @@ use super::{History, bundles, git_index};
 use crate::database::{Content, Known, Omission, State};
 use crate::{Fault, Result};
 
-const DATABASE_SIGNATURE: &[u8] = b"SQLite format 3\0";
-
 /// A file up to this size is small, unless the store is too. Small ones are saved first, and may use all of it.
 const SMALL: u64 = 64 << 10;
 
@@ -56,7 +54,7 @@ impl History {
         for offset in (0..seen.size).step_by(PIECE as usize) {
             let why = match self.workspace.read(path, seen, offset) {
                 Ok(piece) => {
-                    is_database |= offset == 0 && piece.starts_with(DATABASE_SIGNATURE);
+                    is_database |= offset == 0 && bundles::is_database(&piece);
                     index.take_if(|_| offset == 0 && !piece.starts_with(git_index::SIGNATURE));
                     index.iter_mut().for_each(|bytes| bytes.extend(&piece));
                     match self.contents.put(&piece, self.room_for(seen.size))? {

@@ -14,6 +14,7 @@ mod git_index;
 mod mounts;
 mod plan;
 mod restore;
+mod resume;
 mod room;
 mod scan;
 mod summary;

@@ -125,8 +125,8 @@ impl Workspace for WithMounts {
         }
     }
 
-    fn is_locked(&self, path: &Path) -> bool {
+    fn is_in_use(&self, path: &Path) -> bool {
         let (holder, inside) = self.locate(path);
-        holder.is_locked(&inside)
+        holder.is_in_use(&inside)
     }
 }

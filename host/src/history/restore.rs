@@ -50,9 +50,10 @@ impl Restoration {
             return Ok(());
         }
         let lines: String = self.doubtful.iter().map(|group| format!("\n{} {group}", group.word)).collect();
+        let otherwise = if request.paths.is_empty() { ", or name what is in paths" } else { "" };
         Err(Fault::conflict(format!(
             "Nothing was restored. Some of this may be the work of the user or of another call, or a last copy. It would:{lines}\n\
-             Pass confirm=true if all of that is yours to undo, or name what is in paths."
+             Pass confirm=true if all of that is yours to undo{otherwise}."
         )))
     }
 }
@@ -206,21 +207,28 @@ impl History {
     /// A program would go on with its own idea of such a database, and write that over what was restored.
     fn databases_in_use(&self, situation: &Situation, tasks_run: bool) -> BTreeSet<PathBuf> {
         let is_known = |path: &PathBuf| matches!(self.database.known(path), Ok(Some(_)));
-        let is_locked = |path: PathBuf| is_known(&path) && self.workspace.is_locked(&path);
+        let is_open = |path: PathBuf| is_known(&path) && self.workspace.is_in_use(&path);
         let is_in_use = |key: &&Path| match situation.bundles.0.get(*key) {
             Some(Store::Git) => false,
             Some(store) => {
-                store.signs().into_iter().map(|name| key.join(name)).any(is_locked)
+                store.signs().into_iter().map(|name| key.join(name)).any(is_open)
                     || (tasks_run && is_known(&key.join(bundles::SERVER_FILE)))
             }
-            // Without a journal, a database is in no transaction, and its program has kept nothing back.
             None => {
-                bundles::with_journals(key).skip(1).any(|it| is_known(&it)) && is_locked(key.to_path_buf())
+                let has_journal = bundles::with_journals(key).skip(1).any(|it| is_known(&it));
+                (has_journal || self.looks_like_database(key, situation)) && is_open(key.to_path_buf())
             }
         };
         let keys: BTreeSet<&Path> =
             situation.undone.iter().map(|record| situation.bundles.key(&record.path)).collect();
         keys.into_iter().filter(is_in_use).map(Path::to_owned).collect()
+    }
+
+    /// A database is made of whole pages, so most files need no reading.
+    fn looks_like_database(&self, path: &Path, situation: &Situation) -> bool {
+        let start = || self.workspace.read(path, &self.workspace.look(path).ok()??, 0).ok();
+        situation.present.get(path).is_some_and(|state| state.size > 0 && state.size % 512 == 0)
+            && start().is_some_and(|start| bundles::is_database(&start))
     }
 
     fn outcome(&self, plan: &Plan, situation: &Situation) -> Restoration {
@@ -263,14 +271,15 @@ impl History {
         let is_repository = situation.bundles.0.get(path) == Some(&Store::Git);
         match reason {
             Reason::ChangedSince if is_repository => {
-                "the repository has changed since; undo the later calls first, use git revert, or name it in paths to drop the later commits too".to_owned()
+                "the repository has changed since, by a commit, git gc or the like; use git revert, undo any later calls first, or name it in paths to drop any later commits too".to_owned()
             }
             Reason::Persons if is_repository => {
-                "the user has worked in this repository; use git revert, or name it in paths to drop their commits and branches too".to_owned()
+                "the user has worked in this repository; use git revert, or name it in paths to drop any commits and branches of theirs too".to_owned()
             }
             Reason::ChangedSince => format!("changed again since; {NAME_IT}"),
-            Reason::Persons => format!("the user's own change; {NAME_IT}"),
+            Reason::Persons => format!("the user has changed it, and their version stays; {NAME_IT}"),
             Reason::NotSaved(why) => format!("it cannot come back: {}", why.reason()),
+            Reason::RenamedTo(new) => format!("it is not saved, and was renamed to {}; undo the later calls first, or rename it back yourself", shown(new)),
             Reason::CannotSave(why) => {
                 let why = if *why == Omission::TooLarge { Omission::StorageFull } else { *why };
                 format!("what is there now would be lost for good: {}; move or delete it, and restore again", why.reason())
@@ -278,7 +287,7 @@ impl History {
             Reason::InUse => "a program has this database open; stop it, and restore again".to_owned(),
             Reason::PartOf(_) => "it goes back whole or not at all; name the folder itself in paths".to_owned(),
             Reason::NoFolder(above) => format!("{} is no longer a folder; move it, and restore again", shown(above)),
-            Reason::HoldsOtherFiles => "it holds files from other calls; move them, and restore again".to_owned(),
+            Reason::HoldsOtherFiles => "it holds files that came later; move them, and restore again".to_owned(),
             Reason::TiedTo(first) => format!("it goes back only together with {}", shown(first)),
             Reason::Replaces(first) => format!("it may be what is left of {}; {NAME_IT}", shown(first)),
         }

@@ -21,9 +21,6 @@ const MAX_AUTOMATIC: usize = 20;
 /// How many files or checkpoints a message names.
 const NAMED: usize = 5;
 
-/// Why a file may be unsaved, and yet be saved on demand.
-const CURABLE: [Omission; 3] = [Omission::TooLarge, Omission::StorageFull, Omission::Changing];
-
 pub struct Room {
     /// The size of the contents after the last pruning.
     pruned_to: u64,
@@ -116,7 +113,7 @@ impl History {
         self.contents.keep_only(&self.database.needed_content(&rest.iter().collect::<Vec<_>>())?)?;
         if self.contents.size()? < size {
             // There may be room now for files that had none.
-            let waiting = self.left_out(&[Omission::StorageFull])?;
+            let waiting = self.left_out(|why| why == Omission::StorageFull)?;
             self.room.has_warned &= !waiting.is_empty();
             waiting.into_iter().for_each(|(path, _)| self.dirty.add(path, false));
         }
@@ -149,7 +146,7 @@ impl History {
             return Ok(());
         };
         let newest = self.database.checkpoints(0, 1)?.pop().map_or(0, |newest| newest.number);
-        let mut waiting = self.left_out(&[Omission::StorageFull])?;
+        let mut waiting = self.left_out(|why| why == Omission::StorageFull)?;
         waiting.retain(|(path, state)| !self.is_too_large(path, state.size));
         let paths: Vec<PathBuf> = waiting.into_iter().map(|(path, _)| path).collect();
         if self.make_room(&paths, newest)? {
@@ -165,10 +162,10 @@ impl History {
         self.database.post_notice("room", &notice)
     }
 
-    /// The present paths that are not saved for one of these reasons.
-    fn left_out(&self, reasons: &[Omission]) -> Result<Vec<(PathBuf, State)>> {
+    /// The present paths that are not saved for such a reason.
+    fn left_out(&self, picks: fn(Omission) -> bool) -> Result<Vec<(PathBuf, State)>> {
         let mut all = self.database.left_out()?;
-        all.retain(|(_, state)| state.omission().is_some_and(|why| reasons.contains(&why)));
+        all.retain(|(_, state)| state.omission().is_some_and(picks));
         Ok(all)
     }
 
@@ -221,7 +218,7 @@ impl History {
 
     /// Ahead of a checkpoint that was asked for: has the next save take the large files too, or fails for lack of room.
     pub fn insist_on_everything(&mut self) -> Result<()> {
-        let unsaved = self.left_out(&CURABLE)?;
+        let unsaved = self.left_out(Omission::is_curable)?;
         let paths: Vec<PathBuf> = unsaved.iter().map(|(path, _)| path.clone()).collect();
         if !self.make_room(&paths, i64::MAX)? {
             return Err(self.no_room_for(unsaved)?);
@@ -233,7 +230,7 @@ impl History {
 
     /// After that save: a file or a database that did not hold still for it, if there is one.
     pub fn find_unsettled(&mut self) -> Result<Option<String>> {
-        let crowded_out = self.left_out(&[Omission::StorageFull])?;
+        let crowded_out = self.left_out(|why| why == Omission::StorageFull)?;
         if !crowded_out.is_empty() {
             return Err(self.no_room_for(crowded_out)?);
         }
@@ -242,7 +239,7 @@ impl History {
         let stores = self.bundles_of(self.dirty.0.keys().map(PathBuf::as_path), &BTreeSet::new())?.0;
         let folder =
             stores.into_iter().find(|(_, store)| *store == Store::Other).map(|(folder, _)| (folder, true));
-        let file = self.left_out(&CURABLE)?.pop().map(|(path, _)| (path, false));
+        let file = self.left_out(Omission::is_curable)?.pop().map(|(path, _)| (path, false));
         Ok(file.or(folder).map(|(path, is_folder)| summary::shown(&self.project, &path, is_folder)))
     }
 
@@ -261,7 +258,7 @@ impl History {
 
     /// Has the next reply name what no checkpoint can hold.
     pub fn tell_of_gaps(&self) -> Result<()> {
-        let gaps = self.left_out(&[Omission::Unreadable])?;
+        let gaps = self.left_out(|why| why == Omission::Unreadable)?;
         let items = gaps.into_iter().map(|(path, state)| (path, state.is_folder(), String::new())).collect();
         let names: Vec<String> =
             summary::group(&self.project, items, "").iter().map(ToString::to_string).collect();

@@ -73,9 +73,15 @@ impl Changes {
         let caches = all.iter().filter(|(path, net)| is_cache(net) && is_outermost(path)).map(item);
         let mut files = leaves(all.iter().map(item).collect());
         files.retain(|(path, ..)| !is_cache(&all[path]));
+        let mut files = group(project, files, "modified");
+        // A repository that only gained or lost some files has not been made or deleted.
+        if !all.keys().any(|path| path.ends_with(".git")) {
+            let repositories = files.iter_mut().filter(|group| Path::new(&group.path).ends_with(".git"));
+            repositories.for_each(|group| "modified".clone_into(&mut group.word));
+        }
         Ok(Self {
             checkpoint,
-            files: group(project, files, "modified"),
+            files,
             caches: each(project, caches),
             unsaved: group(project, lost.into_values().collect(), "for several reasons"),
         })

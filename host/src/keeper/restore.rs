@@ -8,7 +8,7 @@ use super::disk::Disk;
 use super::link::Helper;
 use super::process::Process;
 use super::witness::Turn;
-use crate::database::{Author, Cause, Checkpoint};
+use crate::database::{Author, Cause, Checkpoint, Origin};
 use crate::history::{self, Restoration, RestoreRequest};
 use crate::{Fault, Result, text};
 
@@ -17,7 +17,10 @@ impl Process {
         let (_alone, helper) = self.begin_undoing().await?;
         let checkpoint = self.database.checkpoint(&request.checkpoint)?;
         let request = RestoreRequest { checkpoint: checkpoint.id(), ..request };
-        let cause = Cause::of(author, &format!("restore of {}", checkpoint.id()));
+        let cause = Cause {
+            origin: Origin::Restore,
+            ..Cause::of(author, &format!("restore of {}", checkpoint.id()))
+        };
         let is_whole = checkpoint.position.is_some() && request.paths.is_empty();
 
         let target = checkpoint.clone();
@@ -96,6 +99,8 @@ impl Process {
         };
         self.load_disk(helper).await.map_err(half_done)?;
         turn.work(|history| history.prune()).await.1?;
+        // The reply names them itself.
+        running.iter().try_for_each(|task| self.database.withdraw_task_notice(task))?;
         let ended_tasks = running.into_iter().map(|task| (task.id, text::glimpse(&task.command))).collect();
         Ok(Restoration { whole: true, ended_tasks, ..restoration })
     }

@@ -109,10 +109,33 @@ impl Workspace for Folder {
         }
     }
 
-    fn is_locked(&self, path: &Path) -> bool {
-        let file = self.file(path, OpenOptions::new().read(true));
-        file.is_ok_and(|file| matches!(fcntl_getlk(&file, &FlockType::WriteLock.into()), Ok(Some(_))))
+    fn is_in_use(&self, path: &Path) -> bool {
+        let Ok(file) = self.file(path, OpenOptions::new().read(true)) else { return false };
+        matches!(fcntl_getlk(&file, &FlockType::WriteLock.into()), Ok(Some(_)))
+            || file.metadata().is_ok_and(|metadata| is_open_elsewhere(path, &metadata))
     }
+}
+
+/// A database's program may hold no lock while it is idle. Without `/proc` this finds nothing.
+fn is_open_elsewhere(path: &Path, file: &Metadata) -> bool {
+    let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let is_other = |process: &std::fs::DirEntry| {
+        process
+            .file_name()
+            .to_str()
+            .and_then(|name| name.parse().ok())
+            .is_some_and(|id: u32| id != std::process::id())
+    };
+    let mut descriptors =
+        entries("/proc".into()).filter(is_other).flat_map(|process| entries(process.path().join("fd")));
+    descriptors.any(|descriptor| {
+        // The name first, since looking at a file on a dead mount would hang.
+        descriptor.path().read_link().is_ok_and(|target| target.file_name() == path.file_name())
+            && descriptor.path().metadata().is_ok_and(|open| {
+                let open = Metadata::from_just_metadata(open);
+                (open.dev(), open.ino()) == (file.dev(), file.ino())
+            })
+    })
 }
 
 fn seen(metadata: io::Result<Metadata>) -> io::Result<Option<Seen>> {

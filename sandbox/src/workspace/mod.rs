@@ -73,8 +73,8 @@ pub trait Workspace: Send {
 
     fn edit(&self, path: &Path, edit: Edit<'_>) -> io::Result<()>;
 
-    /// Whether a program holds a lock on the file, as one does on a database that it has open.
-    fn is_locked(&self, _: &Path) -> bool {
+    /// Whether another program has the file open or locked, as far as this user can see. It may be slow.
+    fn is_in_use(&self, _: &Path) -> bool {
         false
     }
 }

@@ -38,7 +38,7 @@ enum Question<'a> {
     List,
     Read(Seen, u64),
     Edit(#[serde(borrow)] Edit<'a>),
-    IsLocked,
+    IsInUse,
 }
 
 type Reply<T> = Result<T, (usize, String)>;
@@ -86,7 +86,7 @@ fn answer(folder: &mut Folder, question: &[u8]) -> io::Result<Vec<u8>> {
         ),
         Question::Read(seen, offset) => encode(folder.read(path, &seen, offset).map(ByteBuf::from)),
         Question::Edit(edit) => encode(folder.edit(path, edit)),
-        Question::IsLocked => encode(Ok(folder.is_locked(path))),
+        Question::IsInUse => encode(Ok(folder.is_in_use(path))),
     }
 }
 
@@ -149,8 +149,8 @@ impl Workspace for Remote {
         self.ask(path, Question::Edit(edit))
     }
 
-    fn is_locked(&self, path: &Path) -> bool {
-        self.ask(path, Question::IsLocked).unwrap_or(true)
+    fn is_in_use(&self, path: &Path) -> bool {
+        self.ask(path, Question::IsInUse).unwrap_or(true)
     }
 }
 

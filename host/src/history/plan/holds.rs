@@ -1,6 +1,6 @@
 //! Which paths must stay as they are: those that cannot or may not go back, and all that is tied to them.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use super::moves::Moved;
@@ -15,6 +15,8 @@ pub enum Reason {
     Persons,
     /// What it was.
     NotSaved(Omission),
+    /// It is not saved, and is no longer under this name, which the call gave it.
+    RenamedTo(PathBuf),
     /// What it is now.
     CannotSave(Omission),
     InUse,
@@ -88,17 +90,15 @@ fn own_reason(
     let may_be_others = !track.is_named && !matches!(role, Role::Leftover | Role::Object);
     let place = track.moves_to.as_deref().unwrap_or(path);
     let blocks = |above: &&Path| {
-        situation.present.get(*above).is_some_and(|state| !state.is_folder())
-            && !selected.contains_key(*above)
+        let wanted = selected.get(*above).and_then(|(track, _)| track.wanted.as_ref());
+        wanted.or(situation.present.get(*above)).is_some_and(|state| !state.is_folder())
     };
     let is_stranger = |(inner, state): (&PathBuf, &State)| match track.moves_to {
         Some(_) => !tracks.contains_key(inner) && !state.is_cache(),
         None => !selected.contains_key(inner.as_path()) || state.is_cache(),
     };
     let unfit = |state: &&State| matches!(state.omission(), Some(Omission::Mounted | Omission::Special));
-    let can_save = |why: &Omission| {
-        situation.may_save && matches!(why, Omission::TooLarge | Omission::StorageFull | Omission::Changing)
-    };
+    let can_save = |why: &Omission| situation.may_save && why.is_curable();
 
     if let Some(why) = track
         .loss()
@@ -178,7 +178,9 @@ fn replacement_ties<'a>(changes: &[CallChange<'_, 'a>]) -> [Tie<'a>; 2] {
     let is_file = |state: &State| !state.is_folder() && state.omission() != Some(Omission::Special);
     let destroyed = pick(changes, |track, role, net| {
         let is_gone = net.before.as_ref().is_some_and(is_file) && !net.after.as_ref().is_some_and(is_file);
-        role != Role::Leftover && ((is_gone && track.wanted.is_some()) || track.loss().is_some())
+        role != Role::Leftover
+            && ((is_gone && (track.wanted.is_some() || track.claim == Claim::Persons))
+                || track.loss().is_some())
     });
     let shortened =
         pick(changes, |_, role, net| role != Role::Leftover && size(&net.after) < size(&net.before));
@@ -195,9 +197,11 @@ fn replacement_ties<'a>(changes: &[CallChange<'_, 'a>]) -> [Tie<'a>; 2] {
 
 /// Both ends of every rename in one call, since the files of one folder look like as many renames.
 fn rename_tie<'a>(nets: &BTreeMap<PathBuf, Net>, changes: &[CallChange<'_, 'a>]) -> Tie<'a> {
-    // A rename keeps the version, and one across file systems at least the content.
+    // A file is known by its content, or by its version if that is not saved.
+    let unsaved = nets.values().flat_map(Net::states).filter(|state| state.risk().is_some());
+    let unsaved: HashSet<String> = unsaved.filter_map(State::version).collect();
     let marks = |state: &Option<State>| {
-        let version = state.as_ref().filter(|state| !state.is_folder()).and_then(State::version);
+        let version = state.as_ref().and_then(State::version).filter(|version| unsaved.contains(version));
         [version, tracks::pieces(state.as_ref()).map(<[String]>::concat)].into_iter().flatten()
     };
     let is_kept =
@@ -229,11 +233,10 @@ fn repository_tie<'a>(situation: &Situation, changes: &[CallChange<'_, 'a>]) -> 
     } else {
         pick(changes, |_, role, _| role != Role::Leftover)
     };
-    (!core.is_empty()).then(|| Tie {
-        triggers,
-        members: pick(changes, |_, _, _| true),
-        reason: Reason::TiedTo,
-    })
+    // What is lost holds the repository back for good, and must not keep deleted files away with it.
+    let has_loss = changes.iter().any(|(_, track, ..)| track.loss().is_some());
+    let members = pick(changes, |track, _, _| !has_loss || track.destroys());
+    (!core.is_empty()).then_some(Tie { triggers, members, reason: Reason::TiedTo })
 }
 
 /// Each tie acts at most once, and names the path that was the first to stay.
@@ -257,13 +260,25 @@ fn spread<'a>(held: &mut Held<'a>, ties: Vec<Tie<'a>>) {
 }
 
 /// What is worth telling of the paths that stay.
-pub fn report(situation: &Situation, tracks: &Tracks, held: &Held<'_>) -> Vec<(PathBuf, bool, Reason)> {
+pub fn report(
+    situation: &Situation,
+    tracks: &Tracks,
+    held: &Held<'_>,
+    moved: &Moved,
+    stopped_short: &BTreeSet<&Path>,
+) -> Vec<(PathBuf, bool, Reason)> {
     let is_second_hand = |reason: &Reason| matches!(reason, Reason::TiedTo(_) | Reason::Replaces(_));
     let whole = |path: &Path| situation.bundles.folder_of(path).unwrap_or(path).to_owned();
     let mut kept = BTreeMap::<PathBuf, (bool, Reason)>::new();
+    for key in stopped_short.iter().filter(|key| situation.named.is_empty() || situation.covers(key)) {
+        kept.insert(key.to_path_buf(), (situation.bundles.0.contains_key(*key), Reason::Persons));
+    }
     for (path, reason) in held {
         let track = &tracks[*path];
         let is_folder = track.present.as_ref().or(track.wanted.as_ref()).is_some_and(State::is_folder);
+        if let Some(old) = &track.moves_to {
+            kept.entry(old.clone()).or_insert((is_folder, Reason::TiedTo(path.to_path_buf())));
+        }
         let is_explained =
             is_second_hand(reason) || (track.wanted.is_none() && *reason != Reason::HoldsOtherFiles);
         if is_folder && is_explained && below(held, path).nth(1).is_some() {
@@ -272,7 +287,10 @@ pub fn report(situation: &Situation, tracks: &Tracks, held: &Held<'_>) -> Vec<(P
         let reason = match reason {
             Reason::TiedTo(first) => Reason::TiedTo(whole(first)),
             Reason::Replaces(first) if whole(first) != *first => Reason::TiedTo(whole(first)),
-            other => other.clone(),
+            other => moved
+                .out_of_sight
+                .get(*path)
+                .map_or_else(|| other.clone(), |new| Reason::RenamedTo(new.clone())),
         };
         let place = whole(path);
         if kept.get(&place).is_none_or(|(_, told)| is_second_hand(told) && !is_second_hand(&reason)) {

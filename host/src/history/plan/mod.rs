@@ -1,11 +1,12 @@
 //! Planning a restore, as a function from what the log and the index of files say to steps.
 //!
-//! Each path gets a [track](tracks): how it was, how it is, and whose work lies between. What a call
+//! The changes under [the person's work](persons) are set aside. Each path gets a [track](tracks): how it was, how it is, and whose work lies between. What a call
 //! only [renamed](moves) is renamed back. Then the paths that [must stay](holds) are found, and with
 //! them all that belongs together with one of them. The rest are the steps.
 
 mod holds;
 mod moves;
+mod persons;
 #[cfg(test)]
 mod tests;
 mod tracks;
@@ -63,14 +64,19 @@ pub struct Plan {
 /// What each call did in all. Calls whose checkpoints were dropped count as one.
 type Calls = BTreeMap<Option<i64>, BTreeMap<PathBuf, Net>>;
 
-pub fn plan(situation: &Situation) -> Plan {
-    let mut by_call = BTreeMap::<_, Vec<_>>::new();
-    situation.undone.iter().for_each(|record| by_call.entry(record.checkpoint).or_default().push(record));
-    let calls: Calls = by_call.into_iter().map(|(call, records)| (call, Net::of(records))).collect();
+fn calls_of(records: &[&Record]) -> Calls {
+    let mut by_call = BTreeMap::<_, Vec<&Record>>::new();
+    records.iter().for_each(|record| by_call.entry(record.checkpoint).or_default().push(record));
+    by_call.into_iter().map(|(call, records)| (call, Net::of(records))).collect()
+}
 
-    let mut tracks = tracks::follow(situation, &calls);
-    let moved = moves::rename_back(situation, &calls, &mut tracks);
+pub fn plan(situation: &Situation) -> Plan {
+    let (undone, stopped_short) = persons::stop_at_their_work(situation);
+    let calls = calls_of(&undone);
+    let mut tracks = tracks::follow(situation, &undone, &calls);
     let mut plan = Plan::default();
+    let moved = moves::rename_back(situation, &calls, &mut tracks, &mut plan.to_save);
+    give_up_replaced_caches(&mut tracks, &mut plan.caches);
     let due = due(situation, &tracks, &mut plan.caches);
     let held = holds::find(situation, &calls, &tracks, &due, &moved);
     let mut going: BTreeMap<&Path, &Track> = due
@@ -89,8 +95,22 @@ pub fn plan(situation: &Situation) -> Plan {
         plan.to_save.extend(track.unsaved_victim().map(|_| path.to_path_buf()));
     }
     plan.steps = with_parents(situation, &tracks, &going);
-    plan.kept = holds::report(situation, &tracks, &held);
+    plan.kept = holds::report(situation, &tracks, &held, &moved, &stopped_short);
     plan
+}
+
+/// What took a cache's place goes, though the cache does not come back.
+fn give_up_replaced_caches(tracks: &mut Tracks, caches: &mut BTreeMap<PathBuf, bool>) {
+    let is_replaced =
+        |track: &Track| track.changes_kind() && track.wanted.as_ref().is_some_and(State::is_cache);
+    let replaced: Vec<PathBuf> =
+        tracks.iter().filter(|(_, track)| is_replaced(track)).map(|(path, _)| path.clone()).collect();
+    for path in replaced {
+        let has_saved_files = below(tracks, &path).nth(1).is_some();
+        let Some(track) = tracks.get_mut(&path) else { continue };
+        track.wanted = track.wanted.take().filter(|_| has_saved_files).map(|cache| plain_folder(cache.mode));
+        caches.extend(track.is_selected.then_some((path, false)));
+    }
 }
 
 /// The paths that are not as wanted and should be, named or not, each with its role.
@@ -165,7 +185,13 @@ fn spare_full_folders(
     going: &mut BTreeMap<&Path, &Track>,
     caches: &mut BTreeMap<PathBuf, bool>,
 ) {
-    let mut full = BTreeSet::<&Path>::new();
+    let is_moved = |folder: &Path| going.get(folder).is_some_and(|track| track.moves_to.is_some());
+    let staying = going
+        .iter()
+        .filter(|(path, track)| track.wanted.is_some() && !path.ancestors().skip(1).any(is_moved));
+    let places: Vec<PathBuf> =
+        staying.map(|(path, track)| track.moves_to.as_deref().unwrap_or(path).to_owned()).collect();
+    let mut full: BTreeSet<&Path> = places.iter().flat_map(|place| place.ancestors().skip(1)).collect();
     for (path, state) in situation.present.iter().rev() {
         let Some(parent) = path.parent() else { continue };
         let is_removed = |path: &Path| going.get(path).is_some_and(|track| track.wanted.is_none());
@@ -204,7 +230,7 @@ fn with_parents(situation: &Situation, tracks: &Tracks, going: &BTreeMap<&Path, 
             None => plain_folder(
                 tracks
                     .get(parent)
-                    .and_then(|track| track.wanted.as_ref())
+                    .and_then(|track| track.wanted.as_ref().filter(|wanted| wanted.is_folder()))
                     .map_or(USUAL_FOLDER_MODE, |it| it.mode),
             ),
         };

@@ -7,16 +7,21 @@ use std::path::{Path, PathBuf};
 
 use super::tracks::{Claim, Track, Tracks};
 use super::{Calls, Situation, below};
-use crate::database::{Net, Omission, State};
+use crate::database::{Content, Net, Omission, State};
+use crate::history::bundles;
 
 /// From each old name that is given back, to the name that it has now.
 #[derive(Default)]
-pub struct Moved(BTreeMap<PathBuf, PathBuf>);
+pub struct Moved {
+    back: BTreeMap<PathBuf, PathBuf>,
+    /// The same for files that are not saved, and can be found neither there nor anywhere else.
+    pub out_of_sight: HashMap<PathBuf, PathBuf>,
+}
 
 impl Moved {
     /// Where the track of a path is now.
     pub fn track_of(&self, path: &Path) -> PathBuf {
-        let found = path.ancestors().find_map(|old| Some(rebase(path, old, self.0.get(old)?)));
+        let found = path.ancestors().find_map(|old| Some(rebase(path, old, self.back.get(old)?)));
         found.unwrap_or_else(|| path.to_owned())
     }
 }
@@ -49,28 +54,58 @@ pub fn renames(nets: &BTreeMap<PathBuf, Net>) -> Vec<(&Path, &Path)> {
             pairs.push((path.as_path(), *new_path));
         }
     }
+    let mut sources = HashMap::<&Path, usize>::new();
+    pairs.iter().for_each(|(_, new)| *sources.entry(new).or_default() += 1);
+    pairs.retain(|(_, new)| sources[new] == 1);
     pairs
 }
 
+/// All renames, and those of folders that would explain them. Outer folders come first.
+pub fn candidates(calls: &Calls) -> BTreeSet<(&Path, &Path)> {
+    let of_call = |nets| {
+        let with_folders =
+            move |pair| std::iter::successors(Some(pair), move |pair| folders_above(nets, *pair));
+        renames(nets).into_iter().flat_map(with_folders)
+    };
+    calls.values().flat_map(of_call).collect()
+}
+
 /// Joins the tracks at both ends of each rename that can be turned round. They go on under the present name.
-pub fn rename_back(situation: &Situation, calls: &Calls, tracks: &mut Tracks) -> Moved {
-    let mut candidates = BTreeSet::new();
-    for nets in calls.values() {
-        for pair in renames(nets) {
-            candidates.extend(std::iter::successors(Some(pair), |pair| folders_above(nets, *pair)));
-        }
-    }
+pub fn rename_back(
+    situation: &Situation,
+    calls: &Calls,
+    tracks: &mut Tracks,
+    to_save: &mut Vec<PathBuf>,
+) -> Moved {
+    let candidates = candidates(calls);
     let mut moved = Moved::default();
     let mut ends = BTreeMap::<&Path, ()>::new();
-    // Outer folders come first.
-    for (old, new) in candidates {
+    for &(old, new) in &candidates {
         let is_free = |end: &Path| {
             below(&ends, end).next().is_none() && end.ancestors().all(|it| !ends.contains_key(it))
         };
         if is_free(old) && is_free(new) && can_go_back(situation, tracks, old, new) {
             join(tracks, old, new);
             ends.extend([(old, ()), (new, ())]);
-            moved.0.insert(old.to_owned(), new.to_owned());
+            moved.back.insert(old.to_owned(), new.to_owned());
+        }
+    }
+    // After a swap or a rotation, a large file is saved where it is now, and comes back as a copy.
+    for (old, new) in candidates {
+        let Some(track) =
+            tracks.get_mut(&moved.track_of(old)).filter(|track| track.is_selected && track.loss().is_some())
+        else {
+            continue;
+        };
+        let Some(wanted) = track.wanted.as_mut().filter(|wanted| !wanted.is_folder()) else { continue };
+        match situation.present.get(new).filter(|present| present.has_content_of(wanted)) {
+            Some(present) if present.omission().is_none() => wanted.content = present.content.clone(),
+            Some(present) if situation.may_save && present.omission().is_some_and(Omission::is_curable) => {
+                // The plan is made again once the content is known.
+                wanted.content = Content::Saved(Vec::new());
+                to_save.push(new.to_owned());
+            }
+            _ => drop(moved.out_of_sight.insert(old.to_owned(), new.to_owned())),
         }
     }
     moved
@@ -98,7 +133,11 @@ fn can_go_back(situation: &Situation, tracks: &Tracks, old: &Path, new: &Path) -
         from.is_selected || (to.is_selected && below(tracks, old).any(|(_, it)| it.loss().is_some()));
     // In a bundle, what each name is for counts, and not where its content came from.
     let is_in_bundle = |path: &Path| situation.bundles.folder_of(path).is_some_and(|root| root != path);
+    // A database must not land under another one's journal.
+    let has_new_journal =
+        |journal: PathBuf| tracks.get(&journal).is_some_and(|it| it.present.is_some() && it.differs());
     present.kind == wanted.kind
+        && !bundles::with_journals(old).skip(1).any(has_new_journal)
         && is_vacant
         && is_asked_for
         && !new.starts_with(old)

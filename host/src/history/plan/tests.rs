@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use proptest::prelude::*;
 
 use super::*;
-use crate::database::Origin::{self, AnyCall, Anyone, Call, Person};
+use crate::database::Origin::{self, AnyCall, Anyone, Call, Person, Restore};
 use crate::history::bundles::Store;
 
 type Tree = BTreeMap<PathBuf, State>;
@@ -259,14 +259,68 @@ fn the_person_s_work_goes_only_by_name() {
         "a=1 b=2 gone=g",
         &[(Call, "a=3 b=2 gone=g"), (Person, "a=3 b=4 new=n"), (Call, "a=3 b=45 new=n")],
     );
-    edited.restore(&[], "a=1 b=45 new=n gone=g", "b: Persons, new: Persons");
+    edited.restore(&[], "a=1 b=4 new=n gone=g", "b: Persons, new: Persons");
     edited.restore(&["b"], "a=3 b=2 new=n", "");
-    story("a=1", &[(Person, "b=1")]).restore(&[], "b=1", "b: Persons");
-    story("", &[(Person, "a=1"), (Call, "b=1")]).restore(&[], "b=1", "b: Persons");
+    story("a=1 b=2", &[(Person, "c=1")]).restore(&[], "b=2 c=1", "c: Persons");
     story("", &[(Person, "a=1"), (Call, "a=1 copy=1")]).restore(&[], "a=1", "a: Persons");
-    story("", &[(Person, "a=1"), (Call, ""), (Call, "a=1")]).restore(&[], "a=1", "a: Persons");
-    story("a=0", &[(Person, "a=1"), (Call, "a=0"), (Call, "a=2")]).restore(&[], "a=0", "");
-    assert_eq!(story("", &[(Person, "a=1"), (Call, "a.gz=z")]).doubtful(true, &[]), "a.gz");
+    story("a=0", &[(Person, "a=1"), (Restore, "a=0"), (Call, "a=2")]).restore(&[], "a=0", "");
+    story("", &[(Person, "a=1"), (Restore, ""), (Restore, "a=1")]).restore(&[], "a=1", "a: Persons");
+    story("", &[(Person, "a=1"), (Person, ""), (Call, "a=2")]).restore(&[], "", "");
+}
+
+#[test]
+fn a_whole_restore_brings_the_person_s_work_out_from_under_later_calls() {
+    for later in
+        [&["b=1"][..], &["b=1", "c=1", "c=12"], &["a=1 b=1", "b=1", "b=12"], &["a.gz=z"], &["a=0"], &[""]]
+    {
+        let then: Vec<_> =
+            [(Person, "a=1")].into_iter().chain(later.iter().map(|words| (Call, *words))).collect();
+        story("a=0", &then).restore(&[], "a=1", "a: Persons");
+    }
+    let tagged = git("^packed-refs=1 ^refs/tag=t");
+    for later in [git("^packed-refs=1t ^refs/"), String::new()] {
+        story(&git("^packed-refs=1 ^refs/"), &[(Person, &tagged), (Call, &later)]).restore(
+            &[],
+            &tagged,
+            ".git: Persons",
+        );
+    }
+    story("d/a=1 d/b=2", &[(Person, "d/a=3 d/b=2"), (Call, "e/a=3 e/b=2"), (Call, "e/a=34 e/b=2")]).restore(
+        &[],
+        "d/a=3 d/b=2",
+        "d/a: Persons",
+    );
+    story("d/a=1 d/b=2", &[(Call, "e/a=1 e/b=2"), (Person, "e/a=3 e/b=2"), (Call, "e/a=34 e/b=2")]).restore(
+        &[],
+        "e/a=34 e/b=2",
+        "e/a: Persons",
+    );
+}
+
+#[test]
+fn a_database_is_not_renamed_back_under_another_s_journal() {
+    let story =
+        story("db=old", &[(Call, "bak=old"), (Call, "bak=old db=new db-wal=w"), (Call, "bak=old db-wal=w")]);
+    story.undo(&[], "bak=old db-wal=w", "db-wal: ChangedSince");
+}
+
+#[test]
+fn a_loss_keeps_no_deleted_file_away() {
+    let reset = git("^main=1 f=1");
+    story(&git("^main=2 f=2 big=!1 notes=n"), &[(Call, &reset)]).undo(
+        &[],
+        &format!("{reset} notes=n"),
+        "big: NotSaved(TooLarge)",
+    );
+}
+
+#[test]
+fn a_large_file_that_cannot_be_renamed_back_is_saved_or_traced() {
+    let swap = Situation { may_save: true, ..story("a=!1 b=2", &[(Call, "a=2 b=!1")]).situation(false, &[]) };
+    assert!(plan(&swap).kept.is_empty() && plan(&swap).to_save.contains(&"b".into()));
+    story("a=!1", &[(Call, "b=!1"), (Call, "c=!1")]).undo(&[], "c=!1", "a: RenamedTo(\"b\")");
+    // Nothing says which of the two it is.
+    assert!(plan(&story("a=!1 b=!1", &[(Call, "c=!1")]).situation(false, &[])).steps.is_empty());
 }
 
 #[test]
@@ -280,6 +334,7 @@ fn only_deleting_and_overwriting_need_confirming() {
 
 #[test]
 fn caches_hold_nothing_back() {
+    story("deps/~", &[(Call, "deps=link")]).undo(&[], "", "");
     let story = story("old/~ a=1", &[(Call, "a=2 pkg/m=m pkg/cache/~")]);
     story.undo(&[], "a=1 pkg/cache/~", "");
     assert_eq!(
@@ -313,7 +368,7 @@ proptest! {
     #[test]
     fn any_plan_can_be_carried_out_is_complete_or_says_so_and_spares_the_person(
         first in any_tree(),
-        then in prop::collection::vec((prop::sample::select(&[Call, Call, Person][..]), any_tree()), 1..4),
+        then in prop::collection::vec((prop::sample::select(&[Call, Call, Person][..]), any_tree()), 1..5),
         is_whole: bool,
         named in prop::sample::subsequence(&["a", "b", "a/b"][..], 0..2),
     ) {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Calls, Situation};
+use super::{Calls, Situation, persons};
 use crate::database::{Content, Omission, Origin, Record, State, Step};
-use crate::history::bundles::{self, Role};
+use crate::history::bundles;
 
 pub type Tracks = BTreeMap<PathBuf, Track>;
 
@@ -34,10 +34,10 @@ pub struct Track {
     pub is_named: bool,
 }
 
-pub fn follow(situation: &Situation, calls: &Calls) -> Tracks {
+pub fn follow(situation: &Situation, undone: &[&Record], calls: &Calls) -> Tracks {
     let mut tracks = Tracks::new();
     let mut left = HashMap::<&Path, &Option<State>>::new();
-    for record in &situation.undone {
+    for record in undone {
         let track =
             tracks.entry(record.path.clone()).or_insert_with(|| Track::begin(situation, record, true));
         let previous = left.insert(&record.path, &record.after);
@@ -46,7 +46,7 @@ pub fn follow(situation: &Situation, calls: &Calls) -> Tracks {
                 Claim::Later
             }
             _ if is_same(&record.before, &record.after) => Claim::Callers,
-            Origin::Call => Claim::Callers,
+            Origin::Call | Origin::Restore => Claim::Callers,
             // A whole restore takes back all the calls in question.
             Origin::AnyCall if situation.is_whole => Claim::Callers,
             Origin::AnyCall | Origin::Anyone => Claim::Doubtful,
@@ -56,7 +56,7 @@ pub fn follow(situation: &Situation, calls: &Calls) -> Tracks {
         track.claim = if is_back { Claim::Callers } else { track.claim.max(claim) };
     }
     if situation.is_whole {
-        follow_persons_work(situation, calls, &mut tracks);
+        follow_persons_work(situation, undone, calls, &mut tracks);
         return tracks;
     }
     for (path, track) in &mut tracks {
@@ -72,14 +72,9 @@ pub fn follow(situation: &Situation, calls: &Calls) -> Tracks {
 }
 
 /// A call may have moved the person's file, or put something else in its place.
-fn follow_persons_work(situation: &Situation, calls: &Calls, tracks: &mut Tracks) {
-    let is_work = |record: &&Record| {
-        record.origin == Origin::Person
-            && record.after.as_ref().is_some_and(|state| !state.is_folder())
-            && situation.bundles.role(&record.path) == Role::Core
-            && !is_same(&record.before, &record.after)
-    };
-    let work: Vec<&Record> = situation.undone.iter().filter(is_work).collect();
+fn follow_persons_work(situation: &Situation, undone: &[&Record], calls: &Calls, tracks: &mut Tracks) {
+    let work: Vec<&Record> =
+        undone.iter().copied().filter(|record| persons::is_work(situation, record)).collect();
     let written: HashMap<&[String], &Path> =
         work.iter().filter_map(|record| Some((pieces(record.after.as_ref())?, &*record.path))).collect();
     let touched: HashSet<&Path> = work.iter().map(|record| &*record.path).collect();

@@ -61,8 +61,9 @@ impl Tasks {
 
     pub async fn activities(&self, call: Activities) -> Result<Vec<Activity>, Fault> {
         let live = self.ledger.live().into_iter();
-        let roots: Vec<_> =
-            live.filter_map(|task| Some((task.id.clone(), task.control()?.supervisor))).collect();
+        let roots: Vec<_> = live
+            .filter_map(|task| Some((task.id.clone(), task.control()?.supervisor, task.info().output_size)))
+            .collect();
         // Only its own user may read a process's count of writes.
         crate::files::as_user(call, move |_| Ok(activity::measure(roots))).await
     }
