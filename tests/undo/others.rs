@@ -118,7 +118,7 @@ fn a_server_that_only_polls_and_logs_casts_no_doubt_and_takes_no_blame() {
     world.ok(&["create", "default"]);
     let mut client = world.serve();
     client.background("python3 -m http.server 8000");
-    client.sh("until curl -s localhost:8000; do sleep 0.1; done; sleep 0.2");
+    client.sh("touch page; until curl -s localhost:8000/page; do sleep 0.1; done; sleep 0.2");
     assert_eq!(
         client.bash("touch a b; curl -s localhost:8000/a; sleep 1.1")["changes_uncertain"],
         Value::Null

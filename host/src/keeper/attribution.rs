@@ -73,7 +73,7 @@ impl Actor {
         Self { script, is_background: start.background, ..Self::new(cause) }
     }
 
-    fn mentions(&self, path: &Path) -> bool {
+    pub fn mentions(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default();
         self.script
             .split(|each: char| each.is_whitespace() || "/<>|&;()'\"=".contains(each))

@@ -20,8 +20,8 @@ use crate::{Fault, Result, now_ms};
 /// Edits on the host share a checkpoint for this long, unless a call comes between.
 const OUTSIDE_SPAN_MS: u64 = 5 * 60 * 1000;
 
-/// A command that took less has hardly started a program, and so has not woken a server.
-const BUILT_IN_COMMAND_MS: u64 = 5;
+/// A command that took less has hardly had time to wake a server.
+const BRIEF: Duration = Duration::from_millis(15);
 
 pub struct Witness(Arc<Mutex<Scribe>>);
 
@@ -103,7 +103,7 @@ impl Witness {
         let Turn(mut scribe) = self.lock().await.save(helper, Some(&task.id)).await;
         if task.status != Status::Running {
             scribe.retire(|each| each.task() == Some(&task.id), task.lingering);
-            if task.duration_ms > BUILT_IN_COMMAND_MS {
+            if Duration::from_millis(task.duration_ms) >= BRIEF {
                 scribe.actors.iter_mut().for_each(|each| each.is_resting = false);
             }
         }
@@ -338,8 +338,16 @@ impl Scribe {
         commit: Option<&(Cause, Vec<PathBuf>)>,
         until: Instant,
     ) -> Vec<(Cause, Vec<Change>)> {
+        // Asking takes a millisecond. A resting task has not picked this very moment to write the file that a command names.
+        let is_brief = |each: &&Watched| {
+            !each.actor.is_background && until.saturating_duration_since(each.expected) < BRIEF
+        };
+        let all_rest = self.actors.iter().all(|each| !each.actor.is_background || each.is_resting);
+        let brief = self.actors.iter().find(is_brief).filter(|_| all_rest);
         let is_explained = |change: &Change| {
-            !change.is_real() || commit.is_some_and(|(_, paths)| attribution::is_written(paths, &change.path))
+            !change.is_real()
+                || commit.is_some_and(|(_, paths)| attribution::is_written(paths, &change.path))
+                || brief.is_some_and(|each| each.actor.mentions(&change.path))
         };
         if !changes.iter().all(is_explained) && self.actors.iter().any(|each| !each.actor.is_at_work) {
             self.note_activity(Handle::current().block_on(helper.call(Activities {})));
