@@ -22,9 +22,14 @@ fn a_project_from_creation_to_removal() {
         "echo work > kept; echo 'echo mine' > ~/bin/tool; chmod +x ~/bin/tool; touch /tmp/layer",
     ]);
 
-    let waiting =
-        client.begin("bash", json!({ "project_name": "web", "command": "touch waiting; sleep 600" }));
+    let arguments = json!({ "project_name": "web", "command": "touch waiting; sleep 600" });
+    let waiting = client.send(
+        "tools/call",
+        json!({ "name": "bash", "arguments": arguments, "_meta": { "progressToken": "p" } }),
+    );
     eventually("it runs", || world.path("data/workspaces/web/waiting").exists());
+    // A call that has not yet begun to wait learns only that the sandbox stopped, and gets no note.
+    client.await_notification("notifications/progress");
     assert_eq!(client.ok("stop_project", web.clone())["status"], "stopped");
     assert_eq!(client.finish(waiting)["note"], "The project was stopped.");
     eventually("the keeper leaves", || world.keeper("web").is_none());
