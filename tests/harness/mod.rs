@@ -251,8 +251,7 @@ impl World {
     }
 
     pub fn data_id(&self) -> Option<String> {
-        let identity: Value = serde_json::from_slice(&fs::read(self.path("data/data.json")).ok()?).ok()?;
-        Some(identity["id"].as_str()?.to_owned())
+        id_of(&self.path("data"))
     }
 
     pub fn container(&self, project: &str) -> String {
@@ -272,12 +271,16 @@ impl World {
         run(Command::new("docker").args(list)).stdout.lines().map(str::to_owned).collect()
     }
 
-    /// The tags by which this world's checkpoints keep their images.
+    /// The tags by which this world's checkpoints keep their images. Each user's have an id of their own.
     pub fn image_tags(&self) -> Vec<String> {
-        let Some(id) = self.data_id() else { return Vec::new() };
-        let filter = format!("reference=dsh-checkpoint:{id}-*");
-        let list = ["image", "ls", "--format", "{{.Repository}}:{{.Tag}}", "--filter", &filter];
-        run(Command::new("docker").args(list)).stdout.lines().map(str::to_owned).collect()
+        let users = fs::read_dir(self.path("data/users")).into_iter().flatten().flatten();
+        let ids = users.filter_map(|user| id_of(&user.path())).chain(self.data_id());
+        let tags_of = |id: String| {
+            let filter = format!("reference=dsh-checkpoint:{id}-*");
+            let list = ["image", "ls", "--format", "{{.Repository}}:{{.Tag}}", "--filter", &filter];
+            run(Command::new("docker").args(list)).stdout
+        };
+        ids.map(tags_of).collect::<String>().lines().map(str::to_owned).collect()
     }
 
     /// The keeper's process id, while it holds its lock.
@@ -329,6 +332,11 @@ impl Drop for World {
             }
         }
     }
+}
+
+fn id_of(data_folder: &Path) -> Option<String> {
+    let identity: Value = serde_json::from_slice(&fs::read(data_folder.join("data.json")).ok()?).ok()?;
+    Some(identity["id"].as_str()?.to_owned())
 }
 
 fn keeper_of(project: &Path) -> Option<i32> {
