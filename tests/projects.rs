@@ -23,10 +23,7 @@ fn a_project_from_creation_to_removal() {
     ]);
 
     let arguments = json!({ "project_name": "web", "command": "touch waiting; sleep 600" });
-    let waiting = client.send(
-        "tools/call",
-        json!({ "name": "bash", "arguments": arguments, "_meta": { "progressToken": "p" } }),
-    );
+    let waiting = client.begin_with_progress("bash", arguments);
     eventually("it runs", || world.path("data/workspaces/web/waiting").exists());
     // A call that has not yet begun to wait learns only that the sandbox stopped, and gets no note.
     client.await_notification("notifications/progress");

@@ -98,10 +98,7 @@ fn a_waiting_client_gets_progress_and_a_leaving_one_ends_nothing() {
     let world = World::new();
     let mut client = world.serve();
     let arguments = json!({ "command": "touch began; until [ -e go ]; do sleep 0.05; done; touch ended" });
-    client.send(
-        "tools/call",
-        json!({ "name": "bash", "arguments": arguments, "_meta": { "progressToken": "p" } }),
-    );
+    client.begin_with_progress("bash", arguments);
     eventually("it runs", || world.workspace("began").exists());
     let [first, second] =
         [(); 2].map(|()| client.await_notification("notifications/progress")["params"].take());

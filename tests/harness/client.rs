@@ -187,6 +187,12 @@ impl Client {
         self.send("tools/call", json!({ "name": tool, "arguments": arguments }))
     }
 
+    /// The same, asking for progress under the token `p`.
+    pub fn begin_with_progress(&mut self, tool: &str, arguments: Value) -> u64 {
+        let meta = json!({ "progressToken": "p" });
+        self.send("tools/call", json!({ "name": tool, "arguments": arguments, "_meta": meta }))
+    }
+
     #[track_caller]
     pub fn finish(&mut self, id: u64) -> Reply {
         let result = self.result(id);

@@ -273,8 +273,7 @@ impl World {
 
     /// The tags by which this world's checkpoints keep their images. Each user's have an id of their own.
     pub fn image_tags(&self) -> Vec<String> {
-        let users = fs::read_dir(self.path("data/users")).into_iter().flatten().flatten();
-        let ids = users.filter_map(|user| id_of(&user.path())).chain(self.data_id());
+        let ids = self.data_folders().filter_map(|folder| id_of(&folder));
         let tags_of = |id: String| {
             let filter = format!("reference=dsh-checkpoint:{id}-*");
             let list = ["image", "ls", "--format", "{{.Repository}}:{{.Tag}}", "--filter", &filter];
@@ -290,13 +289,15 @@ impl World {
 
     /// Those of every user's projects.
     pub fn keepers(&self) -> Vec<i32> {
-        let list =
-            |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-        let owners = list(self.path("data/users")).chain([self.path("data")]);
-        owners
-            .flat_map(|owner| list(owner.join("projects")))
+        self.data_folders()
+            .flat_map(|folder| paths_in(folder.join("projects")))
             .filter_map(|project| keeper_of(&project))
             .collect()
+    }
+
+    /// Each remote user's, and the local one's.
+    fn data_folders(&self) -> impl Iterator<Item = PathBuf> {
+        paths_in(self.path("data/users")).chain([self.path("data")])
     }
 
     pub fn kill_keeper(&self, project: &str) {
@@ -332,6 +333,10 @@ impl Drop for World {
             }
         }
     }
+}
+
+fn paths_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
 fn id_of(data_folder: &Path) -> Option<String> {
