@@ -30,9 +30,9 @@ mkdir -p "$top/completions"
 "$dsh" man >"$top/dsh.1"
 mv "$dsh" "$top/"
 cp -R "$root/LICENSE" "$root/README.md" "$root/docs" "$top/"
-# Most licences ask that their text goes with a binary.
+# Most licences ask that their text goes with a binary. QuickJS and its libc have theirs deep inside their crate.
 (cd "$root" && cargo vendor --quiet --locked --versioned-dirs "$scratch/crates" >/dev/null)
-(cd "$scratch/crates" && find . -maxdepth 2 -type f \( -iname 'licen[cs]e*' -o -iname 'notice*' -o -iname 'copying*' \) -print0 |
+(cd "$scratch/crates" && find . \( -path './rquickjs-sys-*' -o ! -path './*/*/*' \) -type f \( -iname 'licen[cs]e*' -o -iname 'notice*' -o -iname 'copying*' \) -print0 |
   sort -z | xargs -0 tail -n +1) >"$top/THIRD-PARTY-LICENSES"
 chmod -R u+w,go=rX "$top"
 

@@ -156,6 +156,12 @@ fn an_issuer_s_token_needs_its_signature_audience_time_and_scope() {
         let token = bearer(&sign(&server.url, changes.clone()));
         assert_eq!(server.knock(&[("authorization", &token)]).status, status, "{changes}");
     }
+    for algorithm in ["RS384", "RS512", "PS256", "PS384", "PS512", "ES384", "EdDSA"] {
+        let [own, other] = ["a", "b"].map(|id| sign(&server.url, json!({ "key": algorithm, "jti": id })));
+        let forged = format!("{}.{}", own.rsplit_once('.').unwrap().0, other.rsplit_once('.').unwrap().1);
+        let statuses = [own, forged].map(|token| server.knock(&[("authorization", &bearer(&token))]).status);
+        assert_eq!(statuses, [200, 401], "{algorithm}");
+    }
     let rotated = bearer(&sign(&server.url, json!({ "key": "second" })));
     eventually("a new key is taken up", || server.knock(&[("authorization", &rotated)]).status == 200);
 

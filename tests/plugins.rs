@@ -1,22 +1,22 @@
 //! `dsh plugin`, and what the runtime holds plugins to.
 
 use std::fs;
-use std::process::Command;
+use std::path::PathBuf;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use wasm_encoder::{ComponentSection, CustomSection};
 
 use crate::assert_has;
 use crate::harness::fixtures::{self, FileServer};
-use crate::harness::{World, repository, run};
+use crate::harness::{Backend, World, repository};
 
-fn how(mischief: &str) -> serde_json::Value {
+fn how(mischief: &str) -> Value {
     json!({ "how": mischief })
 }
 
 /// The mischief plugin with another manifest.
-fn relabelled(manifest: serde_json::Value) -> Vec<u8> {
+fn relabelled(manifest: Value) -> Vec<u8> {
     let mut component = fs::read(fixtures::component("mischief")).unwrap();
     CustomSection { name: "dsh-manifest".into(), data: manifest.to_string().into_bytes().into() }
         .append_to_component(&mut component);
@@ -25,7 +25,7 @@ fn relabelled(manifest: serde_json::Value) -> Vec<u8> {
 
 #[test]
 fn a_plugin_that_misbehaves_costs_one_call() {
-    let world = World::new();
+    let world = World::on(Backend::Sqlite);
     world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
     let mut client = world.serve_text();
     for (mischief, limit, words) in [
@@ -59,7 +59,7 @@ fn a_plugin_that_misbehaves_costs_one_call() {
 
 #[test]
 fn a_new_memory_limit_holds_for_an_instance_that_started_ahead() {
-    let world = World::new();
+    let world = World::on(Backend::Sqlite);
     let mut client = world.serve_text();
     for _ in 0..3 {
         assert_eq!(client.sh("echo roomy"), "roomy\n");
@@ -76,7 +76,7 @@ fn a_new_memory_limit_holds_for_an_instance_that_started_ahead() {
 
 #[test]
 fn a_capability_must_be_declared_and_granted() {
-    let (world, mischief) = (World::new(), fixtures::component("mischief"));
+    let (world, mischief) = (World::on(Backend::Folder), fixtures::component("mischief"));
     let mut client = world.serve_text();
     let asked = world.fails(&["plugin", "add", &mischief]);
     assert_has!(
@@ -118,7 +118,7 @@ fn a_capability_must_be_declared_and_granted() {
 
 #[test]
 fn what_could_not_work_is_refused_at_once() {
-    let world = World::new();
+    let world = World::on(Backend::Sqlite);
     let whole = fs::read(fixtures::component("mischief")).unwrap();
     let wat = |source: &str| wat::parse_str(source).unwrap();
     let tool = |name: &str, schema| {
@@ -200,7 +200,7 @@ fn damage_on_disk_is_mended_or_named() {
 
 #[test]
 fn plugins_come_from_https_and_registries() {
-    let mut world = World::new();
+    let mut world = World::on(Backend::Sqlite);
     let component = fs::read(fixtures::component("mischief")).unwrap();
     let digest = hex::encode(Sha256::digest(&component));
     let descriptor = |kind: &str| json!({ "mediaType": kind, "digest": format!("sha256:{digest}"), "size": component.len() });
@@ -232,8 +232,20 @@ fn plugins_come_from_https_and_registries() {
         let installed = world.json(&["plugin", "inspect", "mischief", "--json"]);
         assert_eq!((&installed["from"], &installed["digest"]), (&json!(source), &json!(digest)));
     }
+
+    let inner = format!("sha256:{}", hex::encode(Sha256::digest(manifest.to_string())));
+    let index = json!({ "manifests": [{ "mediaType": manifest["mediaType"], "digest": inner, "size": 1 }] });
+    world.write("v2/tools/mischief/manifests/latest", index.to_string());
+    let by_digest = world.write(&format!("v2/tools/mischief/manifests/{inner}"), manifest.to_string());
+    let (latest, pinned) = (reference.replace(":1.0", ""), format!("{reference}@{inner}"));
+    for source in [&latest, &pinned] {
+        world.ok(&["plugin", "add", source, "--yes", "--sha256", &digest]);
+    }
+    assert_has!(world.fails(&["plugin", "add", &format!("{latest}:2.0"), "--yes"]), "404");
+    fs::write(by_digest, format!("{manifest} ")).unwrap();
+    assert_has!(world.fails(&["plugin", "add", &pinned, "--yes"]), "does not match its digest");
     fs::write(blob, relabelled(json!({}))).unwrap();
-    assert_has!(world.fails(&["plugin", "add", &reference, "--yes"]), "digest");
+    assert_has!(world.fails(&["plugin", "add", &reference, "--yes"]), "does not match its digest");
     drop(server);
     assert_eq!(world.ok(&["call", "echo_arguments"]), "{}\n");
 }
@@ -244,6 +256,9 @@ fn a_new_plugin_in_any_language_builds_tests_and_installs() {
     for language in ["javascript", "shell", "rust", "python"] {
         let name = format!("my-{language}");
         world.ok(&["plugin", "new", &name, "--language", language]);
+        if language == "python" {
+            add_the_python_example(&world, &name);
+        }
         assert_has!(world.ok(&["plugin", "build", &name]), format!("{name}.wasm"));
         let file = format!("{name}/{name}.wasm");
         assert_has!(world.ok(&["plugin", "test", &file]), " passed, 0 failed");
@@ -260,23 +275,35 @@ fn a_new_plugin_in_any_language_builds_tests_and_installs() {
     world.write("my-shell/tool.sh", "echo something else");
     assert_has!(world.fails(&["plugin", "test", "my-shell"]), "something else", "1 failed");
 
-    let (mut cargo, target) =
-        (Command::new(env!("CARGO")), format!("{}/scaffold", env!("CARGO_TARGET_TMPDIR")));
-    run(fixtures::for_wasm(cargo.args(["build", "--release", "--target-dir", &target]))
-        .current_dir(world.path("my-rust")))
-    .ok();
-    world.ok(&["plugin", "test", &format!("{target}/wasm32-unknown-unknown/release/my_rust.wasm")]);
+    // Plain Cargo builds it too, by the folder's own settings.
+    fs::copy(repository().join("Cargo.lock"), world.path("my-rust/Cargo.lock")).unwrap();
+    let built = fixtures::build_for_wasm(&world.path("my-rust"), &[]);
+    world.ok(&["plugin", "test", &format!("{built}/my_rust.wasm")]);
+}
+
+/// A Python plugin takes long to compile, so the example in Python shares the new one's.
+fn add_the_python_example(world: &World, folder: &str) {
+    let read = |path: PathBuf| fs::read_to_string(path).unwrap();
+    let (example, own) = (repository().join("plugins/examples/python-outline"), world.path(folder));
+    let [theirs, mut manifest] = [&example, &own]
+        .map(|folder| serde_json::from_str::<Value>(&read(folder.join("plugin.json"))).unwrap());
+    for list in ["tools", "capabilities"] {
+        manifest[list].as_array_mut().unwrap().extend(theirs[list].as_array().unwrap().clone());
+    }
+    world.write(&format!("{folder}/plugin.json"), manifest.to_string());
+    world.write(&format!("{folder}/outline.py"), read(example.join("tool.py")));
+    let source = read(own.join("tool.py")).replace("def run(", "def my_python(");
+    world.write(&format!("{folder}/tool.py"), source + "from outline import run as python_outline\n");
 }
 
 #[test]
-fn the_examples_pass_their_own_tests() {
-    let world = World::new().patient();
-    let examples: Vec<_> = fs::read_dir(repository().join("plugins/examples"))
-        .unwrap()
-        .map(|example| example.unwrap().path())
-        .collect();
-    assert_eq!(examples.len(), 3);
-    for example in examples {
-        assert_has!(world.ok(&["plugin", "test", example.to_str().unwrap()]), " passed, 0 failed");
+fn the_script_examples_pass_their_own_tests() {
+    let (world, examples) = (World::new(), repository().join("plugins/examples"));
+    assert_eq!(fs::read_dir(&examples).unwrap().count(), 3);
+    for example in ["csv-summary", "project-overview"] {
+        assert_has!(
+            world.ok(&["plugin", "test", examples.join(example).to_str().unwrap()]),
+            " passed, 0 failed"
+        );
     }
 }

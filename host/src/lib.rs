@@ -1,56 +1,56 @@
-//! dsh gives AI agents persistent, isolated workspaces over MCP. `docs/architecture.md` maps this crate.
-//!
-//! The modules are listed from the edge inwards, and each imports only those after it.
+//! dsh's tools for another Rust program. `examples/embed.rs` shows the whole of it.
 
-pub mod cli;
-mod library;
+use std::process::ExitCode;
+use std::sync::Arc;
 
-mod mcp;
+use dsh_bundle::BUNDLE;
+pub use dsh_core::{Answer, Fault, FaultKind};
+use dsh_core::{Caller, DataDir, Host};
+use serde_json::Value;
 
-mod dispatch;
+/// The `dsh` command.
+pub mod cli {
+    pub use super::internal_role;
 
-mod runtime;
+    /// Runs the command line that this process was given.
+    pub fn main() -> super::ExitCode {
+        super::BUNDLE.install();
+        dsh_core::cli::main()
+    }
+}
 
-mod capability;
+/// dsh does some work in further processes, which it starts from the running program with `keeper`,
+/// `worker` or `compile` as the first argument. A program that uses dsh as a library calls this
+/// first, and exits if it gets a code.
+pub fn internal_role() -> Option<ExitCode> {
+    dsh_core::cli::has_internal_role().then(cli::main)
+}
 
-mod plugin;
+/// The same projects, tools and trail as `dsh serve` has.
+#[derive(Clone)]
+pub struct Dsh(Arc<Host>);
 
-mod import;
+impl Dsh {
+    /// Opens the data folder that `DSH_DATA_DIR` names, or the platform's.
+    pub fn open() -> Result<Self, Fault> {
+        BUNDLE.install();
+        Ok(Self(Host::new(DataDir::open()?, None)))
+    }
 
-mod keeper;
+    /// The tools and their schemas, as MCP lists them.
+    pub fn tools(&self) -> Value {
+        dsh_core::tool_list(&self.0)
+    }
 
-mod history;
-
-mod backend;
-
-mod users;
-
-mod project;
-
-mod database;
-
-mod settings;
-
-mod data;
-
-mod surroundings;
-
-mod typed;
-
-mod bundled;
-mod script;
-mod stored;
-mod text;
-
-pub use cli::internal_role;
-pub use dispatch::Answer;
-pub use dsh_protocol::{Fault, FaultKind};
-use dsh_sandbox::{lock, now_ms};
-pub use library::Dsh;
-
-type Result<T, E = Fault> = std::result::Result<T, E>;
-
-/// Runs work that blocks on a thread of its own.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Fault::failed(error.to_string()))?
+    /// Calls a tool, on a Tokio runtime. A failure is an answer too, in words for a model to act on.
+    pub async fn call(&self, tool: &str, arguments: Value) -> Answer {
+        match arguments {
+            Value::Object(arguments) => {
+                self.0
+                    .call(tool, arguments, Caller { client: "library".to_owned(), ..Caller::default() })
+                    .await
+            }
+            _ => Fault::invalid("A tool's arguments are one JSON object.").into(),
+        }
+    }
 }

@@ -2,38 +2,35 @@
 
 use std::env;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::sync::Once;
+use std::sync::OnceLock;
 
 use super::{World, repository, run};
 
 /// The path of a built fixture.
 pub fn component(name: &str) -> String {
-    static BUILD: Once = Once::new();
-    let target_dir = format!("{}/fixtures", env!("CARGO_TARGET_TMPDIR"));
-    BUILD.call_once(|| {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args([
-            "build",
-            "--profile=embedded",
-            "--target=wasm32-unknown-unknown",
-            "--target-dir",
-            &target_dir,
-        ]);
-        cargo
-            .args(["--package=dsh-fixture-mischief", "--package=dsh-fixture-foreign"])
-            .current_dir(repository());
-        run(for_wasm(&mut cargo)).ok();
-    });
-    format!("{target_dir}/wasm32-unknown-unknown/embedded/dsh_fixture_{name}.wasm")
+    static BUILT: OnceLock<String> = OnceLock::new();
+    let packages = [
+        "--target=wasm32-unknown-unknown",
+        "--package=dsh-fixture-mischief",
+        "--package=dsh-fixture-foreign",
+    ];
+    format!("{}/dsh_fixture_{name}.wasm", BUILT.get_or_init(|| build_for_wasm(repository(), &packages)))
 }
 
-/// Sets a cargo command up as `host/build.rs` does.
-pub fn for_wasm(cargo: &mut Command) -> &mut Command {
+/// Builds as `host/bundle/build.rs` does and in its folder, where the dependencies are compiled already.
+/// Returns the folder of the results.
+pub fn build_for_wasm(source: &Path, arguments: &[&str]) -> String {
+    let target_dir = concat!(env!("CARGO_TARGET_TMPDIR"), "/../nested/guests");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(source).args(["build", "--profile=quick", "--target-dir", target_dir]).args(arguments);
+    cargo.arg("--config").arg(repository().join("host/bundle/profiles.toml"));
     if let Some(rustc) = env::var_os("DSH_WASM_RUSTC") {
         cargo.env("RUSTC", rustc).env_remove("LD_LIBRARY_PATH");
     }
-    cargo.env("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER", "wasm-component-ld")
+    run(cargo.env("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER", "wasm-component-ld")).ok();
+    format!("{target_dir}/wasm32-unknown-unknown/quick")
 }
 
 impl World {

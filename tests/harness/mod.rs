@@ -93,9 +93,14 @@ impl World {
         let mut world = Self { folder, variables, backend, program, user: None, patience: PATIENCE };
         // Once for all tests, so that no server starts a compiler that would outlive its test.
         BUILT_IN.get_or_init(|| {
-            let _ = fs::remove_dir_all(&cache);
+            let is_built_in = |path: &PathBuf| {
+                dsh_bundle::BUNDLE.components().any(|binary| path.to_string_lossy().contains(binary.digest))
+            };
+            paths_in(cache.clone().into())
+                .filter(|path| !is_built_in(path))
+                .for_each(|path| drop(fs::remove_file(path)));
             run(world.command(&["compile", "--built-in"]).env("DSH_DATA_DIR", world.path("compiling"))).ok();
-            fs::read_dir(&cache).unwrap().map(|entry| entry.unwrap().path()).collect()
+            paths_in(cache.into()).collect()
         });
         if backend != Backend::Docker {
             let kind = if backend == Backend::Kubernetes { "kubernetes" } else { "virtual" };
@@ -304,6 +309,23 @@ impl World {
         let keeper = self.keeper(project).unwrap();
         kill(keeper);
         eventually("the keeper is gone", || self.keeper(project) != Some(keeper));
+    }
+
+    /// Kills the default project's keeper as soon as a call has got this far, or else when the call is over.
+    pub fn kill_keeper_during(
+        &self,
+        client: &mut Client,
+        (tool, arguments): (&str, Value),
+        has_got_there: &(dyn Fn() -> bool + Sync),
+    ) {
+        let call = client.begin(tool, arguments);
+        let keeper = self.keeper("default").unwrap();
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| client.finish(call));
+            while !has_got_there() && !waiting.is_finished() {}
+            kill(keeper);
+        });
+        eventually("the keeper is gone", || self.keeper("default") != Some(keeper));
     }
 
     /// The project's whole trail: phase, action, subject, plugin and payload.

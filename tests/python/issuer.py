@@ -1,6 +1,7 @@
 """An OAuth issuer's public side, on loopback. Prints its URL, and then signs a token for each line of JSON.
 
-A line has claims, where null leaves one out, and `key`: `first`, `second`, `stranger`, `shared` or `none`.
+A line has claims, where null leaves one out, and `key`: `first`, `second`, `stranger`, `shared`, `none`
+or the name of another algorithm.
 The second key is published when it is first used.
 """
 
@@ -11,7 +12,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import jwt
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 SHARED = "a secret that anyone can read, in the key set"
 KEYS = {
@@ -21,7 +22,10 @@ KEYS = {
     "shared": ("HS256", SHARED),
     "none": ("none", None),
 }
-published = {"first", "shared"}
+KEYS |= {name: (name, KEYS["first"][1]) for name in ["RS384", "RS512", "PS256", "PS384", "PS512"]}
+KEYS["ES384"] = ("ES384", ec.generate_private_key(ec.SECP384R1()))
+KEYS["EdDSA"] = ("EdDSA", ed25519.Ed25519PrivateKey.generate())
+published = set(KEYS) - {"second", "stranger", "none"}
 
 
 def jwk(name):

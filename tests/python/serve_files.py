@@ -1,14 +1,34 @@
-"""Serves the current folder on loopback, over HTTP and HTTPS. Prints the two ports."""
+"""Serves the current folder on loopback, over HTTP and HTTPS. Prints the two ports.
+
+Below /v2 it wants a token, as a public registry does, and gives that to anyone who asks.
+"""
 
 import ssl
 import sys
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, urlsplit
 
 import trustme
 
 
 class Handler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        repository = "/".join(url.path.split("/")[2:-2]) if url.path.startswith("/v2/") else None
+        if url.path == "/token":
+            query = parse_qs(url.query)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(f'{{"token": "{query["service"][0]}+{query["scope"][0]}"}}'.encode())
+        elif repository and self.headers["Authorization"] != f"Bearer files+repository:{repository}:pull":
+            realm = f"http://{self.headers['Host']}/token"
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", f'Bearer realm="{realm}",service="files"')
+            self.end_headers()
+        else:
+            super().do_GET()
+
     def guess_type(self, path):
         if "/manifests/" in str(path):
             return "application/vnd.oci.image.manifest.v1+json"

@@ -117,12 +117,11 @@ enum Command {
     },
 }
 
-/// dsh does some work in further processes, which it starts from the running program with `keeper`,
-/// `worker` or `compile` as the first argument. A program that uses dsh as a library calls this
-/// first, and exits if it gets a code.
-pub fn internal_role() -> Option<ExitCode> {
-    let first = std::env::args_os().nth(1)?;
-    ["keeper", "worker", "compile"].iter().any(|role| first == *role).then(main)
+/// Whether this is one of the processes that dsh starts for its own work.
+pub fn has_internal_role() -> bool {
+    std::env::args_os()
+        .nth(1)
+        .is_some_and(|first| ["keeper", "worker", "compile"].iter().any(|role| first == *role))
 }
 
 /// Runs the command line that this process was given.

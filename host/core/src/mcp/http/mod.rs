@@ -12,6 +12,7 @@ mod listener;
 mod metrics;
 mod oauth;
 mod ports;
+mod signatures;
 mod tenant;
 
 use std::collections::HashMap;

@@ -121,10 +121,17 @@ impl Instance {
         !self.store.data().table.is_empty()
     }
 
+    /// Present if it was ever refused memory.
+    pub fn out_of_memory(&self) -> Option<Fault> {
+        let fault =
+            || Fault::limit(format!("The tool ran out of memory; its limit is {}.", self.memory_limit));
+        self.store.data().memory.was_exhausted().then(fault)
+    }
+
     /// Says why a call ended in `error`. `explanation` is the host's own, if it has one.
     pub fn fault(&self, error: &wasmtime::Error, explanation: Option<String>) -> Fault {
-        if self.store.data().memory.was_exhausted() {
-            return Fault::limit(format!("The tool ran out of memory; its limit is {}.", self.memory_limit));
+        if let Some(fault) = self.out_of_memory() {
+            return fault;
         }
         let stderr = self.stderr.contents();
         let stderr = String::from_utf8_lossy(&stderr[stderr.len().saturating_sub(SHOWN_STDERR_BYTES)..]);

@@ -3,7 +3,7 @@
 use crate::{Fault, FaultKind};
 
 wasmtime::component::bindgen!({
-    path: "../wit",
+    path: "../../wit",
     world: "plugin",
     imports: { default: async },
     exports: { default: async },

@@ -19,10 +19,10 @@ use wasmtime::{Config, Engine};
 use crate::data::{DataDir, make_private};
 use crate::settings::PluginLimits;
 use crate::stored::{self, About};
-use crate::{Fault, Result, plugin, text};
+use crate::{Fault, Result, bundled, text};
 
-/// Interpreters that run inside a plugin recurse deeply.
-const WASM_STACK_BYTES: usize = 4 << 20;
+/// Only the part in use takes memory. QuickJS must meet its own limit first, to name the script's line.
+const WASM_STACK_BYTES: usize = 32 << 20;
 const HOST_STACK_BYTES: usize = 2 << 20;
 
 const COMPILER_MEMORY_BYTES: u64 = 4 << 30;
@@ -106,7 +106,7 @@ pub(super) async fn load<'a>(
 /// Starts compiling the built-in components that are not cached, and does not wait.
 pub fn warm(data: &DataDir) -> Result<()> {
     let engine = engine()?;
-    if plugin::bundled_components().any(|binary| !entry_path(data, &engine, binary.digest).exists()) {
+    if bundled::get().components().any(|binary| !entry_path(data, &engine, binary.digest).exists()) {
         data.command("compile").arg("--built-in").stderr(Stdio::null()).spawn().about(data.program())?;
     }
     Ok(())
@@ -124,7 +124,7 @@ pub fn compile_here(data: &DataDir, built_in: bool) -> Result<()> {
     if built_in {
         let turn = stored::lock_file(&data.cache().join("built-in.lock"))?;
         if turn.try_lock().is_ok() {
-            plugin::bundled_components().try_for_each(|binary| compile(data, &engine, binary.bytes))?;
+            bundled::get().components().try_for_each(|binary| compile(data, &engine, binary.bytes))?;
         }
         return Ok(());
     }

@@ -47,6 +47,7 @@ impl Placement {
     }
 
     pub fn has_old_helper(&self) -> bool {
-        self.helper_revision <= dsh_protocol::REVISION && self.helper_digest != crate::bundled::HELPER.digest
+        self.helper_revision <= dsh_protocol::REVISION
+            && self.helper_digest != crate::bundled::get().helper.digest
     }
 }

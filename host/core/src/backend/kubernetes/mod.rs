@@ -168,7 +168,7 @@ impl Sandbox {
     /// Returns whether the Pod said that it has it.
     async fn install_helper(&self, pod: &Pod) -> Result<bool> {
         let walls = annotation(pod, WALLS_ANNOTATION).and_then(|walls| serde_json::from_str(walls).ok());
-        let helper_digest = bundled::HELPER.digest.to_owned();
+        let helper_digest = bundled::get().helper.digest.to_owned();
         Placement {
             engine: self.cluster.address.clone(),
             helper_revision: dsh_protocol::REVISION,
@@ -177,10 +177,10 @@ impl Sandbox {
         }
         .note(&self.project)?;
 
-        let (path, size) = (helper_path(), bundled::HELPER.bytes.len().to_string());
+        let (path, size) = (helper_path(), bundled::get().helper.bytes.len().to_string());
         let (_process, mut wire) = self.exec(INIT, &["sh", "-c", RECEIVE_HELPER, &path, &size]).await?;
         let copy = async {
-            wire.to_helper.write_all(bundled::HELPER.bytes).await?;
+            wire.to_helper.write_all(bundled::get().helper.bytes).await?;
             wire.from_helper.read_u8().await
         };
         Ok(matches!(tokio::time::timeout(DELETE_PATIENCE, copy).await, Ok(Ok(_))))

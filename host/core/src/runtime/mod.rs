@@ -121,6 +121,8 @@ impl Runtime {
             (Ok(reply), Some(refusal)) if reply.is_error => {
                 Ok(Reply { text: format!("{}\n{refusal}", reply.text), json: None, ..reply })
             }
+            // An interpreter survives a failed allocation, and cannot know the limit.
+            (Ok(reply), None) if reply.is_error => instance.out_of_memory().map_or(Ok(reply), Err),
             (Ok(reply), _) => Ok(reply),
             (Err(error), explanation) => Err(instance.fault(&error, explanation)),
         };

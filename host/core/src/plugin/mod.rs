@@ -4,6 +4,7 @@ pub mod arguments;
 pub mod download;
 pub mod folder;
 mod manifest;
+mod registry;
 pub mod scaffold;
 mod schema;
 pub mod sections;
@@ -85,20 +86,14 @@ struct Blobs {
     shelf: Option<Shelf>,
 }
 
-/// Their manifests are bundled apart, so that listing tools pages in no component.
 static BUILT_IN: LazyLock<Vec<Arc<Plugin>>> = LazyLock::new(|| {
     let load = |(binary, json): (&bundled::Binary, &&[u8])| {
         let manifest = Manifest::parse(json).expect("every built-in plugin is built with a valid manifest");
         let plugin = Plugin::new(manifest, Code::Component { digest: binary.digest.to_owned() });
         Arc::new(Plugin { grants: plugin.manifest.capabilities.clone(), origin: Origin::BuiltIn, ..plugin })
     };
-    bundled::PLUGINS.iter().zip(bundled::MANIFESTS).map(load).collect()
+    bundled::get().plugins.iter().zip(bundled::get().manifests).map(load).collect()
 });
-
-/// The components inside this binary, the most needed first.
-pub fn bundled_components() -> impl Iterator<Item = &'static bundled::Binary> {
-    bundled::PLUGINS.iter().chain([&bundled::SHELL_RUNNER, &bundled::JAVASCRIPT_RUNNER])
-}
 
 impl Plugin {
     pub fn built_in() -> &'static [Arc<Self>] {
@@ -168,7 +163,8 @@ impl Plugin {
     }
 
     pub fn blob(&self, digest: &str) -> Result<Cow<'_, [u8]>> {
-        let built_in = bundled_components().find(|binary| binary.digest == digest).map(|binary| binary.bytes);
+        let built_in =
+            bundled::get().components().find(|binary| binary.digest == digest).map(|binary| binary.bytes);
         if let Some(bytes) = built_in.or(self.blobs.held.get(digest).map(|bytes| &**bytes)) {
             return Ok(bytes.into());
         }
@@ -196,8 +192,8 @@ impl Language {
     /// The built-in component that runs its source, for a language that needs no compiler.
     pub fn runner(self) -> Option<&'static bundled::Binary> {
         match self {
-            Self::Javascript => Some(&bundled::JAVASCRIPT_RUNNER),
-            Self::Shell => Some(&bundled::SHELL_RUNNER),
+            Self::Javascript => Some(&bundled::get().javascript_runner),
+            Self::Shell => Some(&bundled::get().shell_runner),
             Self::Rust | Self::Python => None,
         }
     }

@@ -1,15 +1,14 @@
 //! Builds what `dsh` carries inside it: the built-in plugins, the helper, and the sources of its
-//! images and scaffolds. `src/bundled.rs` includes the result.
+//! images and scaffolds. `src/lib.rs` includes the result.
 
 use std::error::Error;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use sha2::{Digest, Sha256};
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// In the order of the tool list.
 const PLUGINS: [&str; 7] = ["shell", "files", "ports", "audit", "projects", "toolsmith", "checkpoints"];
@@ -26,48 +25,50 @@ const SOURCES: [&str; 8] = [
 ];
 
 const WASM: &str = "wasm32-unknown-unknown";
-const GUEST_PROFILE: &str = "embedded";
-const HELPER_PROFILE: &str = "helper";
+/// Where the `cc` crate looks for that target's compiler.
+const WASM_CC: &str = "CC_wasm32_unknown_unknown";
+const PROFILES: &str = "host/bundle/profiles.toml";
 
 fn main() -> Result<()> {
-    let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).parent().ok_or("no workspace")?.to_owned();
+    let manifest_dir = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
+    let root = manifest_dir.ancestors().nth(2).ok_or("no workspace")?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["examples", "wit", "plugins", "protocol", "sandbox", "images", "Cargo.toml", "Cargo.lock"] {
+    for input in
+        ["examples", "wit", "plugins", "protocol", "sandbox", "images", "Cargo.toml", "Cargo.lock", PROFILES]
+    {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     println!("cargo::rerun-if-env-changed=DSH_WASM_RUSTC");
 
-    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out. All profiles share one nested build.
+    // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out.
     let target_dir = out.ancestors().nth(4).ok_or("no target folder")?.join("nested");
-    let guests = build_guests(&root, &target_dir)?;
-    let helper = build_helper(&root, &target_dir)?;
+    let is_release = env::var("PROFILE")? == "release";
+    let profile = |name| if is_release { name } else { "quick" };
+    let (guests, helper) = thread::scope(|scope| {
+        let helper = scope.spawn(|| build_helper(root, &target_dir.join("helper"), profile("helper")));
+        (build_guests(root, &target_dir.join("guests"), profile("plugins")), helper.join())
+    });
+    let (guests, helper) = (guests?, helper.map_err(|_| "building the helper panicked")??);
 
-    let mut code = format!("pub static HELPER: Binary = {};\n", binary(&helper)?);
     let guest = |kind: &str, name: &str| binary(&guests.join(format!("dsh_{kind}_{name}.wasm")));
     let plugins = PLUGINS.iter().map(|name| guest("plugin", name)).collect::<Result<Vec<_>>>()?;
-    writeln!(code, "pub static PLUGINS: &[Binary] = &[{}];", plugins.join(", "))?;
     let manifests =
         PLUGINS.map(|name| format!("include_bytes!({:?})", root.join(format!("plugins/{name}/plugin.json"))));
-    writeln!(code, "pub static MANIFESTS: &[&[u8]] = &[{}];", manifests.join(", "))?;
+    let mut fields = vec![
+        format!("helper: {}", binary(&helper)?),
+        format!("plugins: &[{}]", plugins.join(", ")),
+        format!("manifests: &[{}]", manifests.join(", ")),
+        format!("sources: &[{}]", sources(root)?.join(", ")),
+    ];
     for name in RUNNERS {
-        writeln!(code, "pub static {}_RUNNER: Binary = {};", name.to_uppercase(), guest("runner", name)?)?;
+        fields.push(format!("{name}_runner: {}", guest("runner", name)?));
     }
-    let mut sources = vec![root.join("Cargo.lock")];
-    SOURCES.iter().try_for_each(|folder| list_files(&root.join(folder), &mut sources))?;
-    sources.sort();
-    code += "static SOURCES: &[(&str, &[u8])] = &[";
-    for path in sources {
-        writeln!(code, "({:?}, include_bytes!({path:?})),", path.strip_prefix(&root)?)?;
-    }
-    Ok(fs::write(out.join("bundled.rs"), code + "];")?)
+    Ok(fs::write(out.join("bundle.rs"), format!("Bundle {{ {} }}", fields.join(",\n")))?)
 }
 
-fn build_guests(root: &Path, target_dir: &Path) -> Result<PathBuf> {
-    let target_dir = target_dir.join("guests");
-    let mut cargo = nested_cargo(root, &target_dir, WASM, GUEST_PROFILE)?;
+fn build_guests(root: &Path, target_dir: &Path, profile: &str) -> Result<PathBuf> {
+    let mut cargo = nested_cargo(root, target_dir, WASM, profile)?;
     cargo.env("CARGO_TARGET_WASM32_UNKNOWN_UNKNOWN_LINKER", "wasm-component-ld");
-    // The JavaScript engine links `getrandom` and never calls it; this target has no source for it.
-    cargo.env("RUSTFLAGS", r#"--cfg getrandom_backend="unsupported""#);
     cargo.args(PLUGINS.map(|name| format!("--package=dsh-plugin-{name}")));
     cargo.args(RUNNERS.map(|name| format!("--package=dsh-runner-{name}")));
     if let Some(rustc) = env::var_os("DSH_WASM_RUSTC").filter(|rustc| !rustc.is_empty()) {
@@ -79,12 +80,18 @@ fn build_guests(root: &Path, target_dir: &Path) -> Result<PathBuf> {
         )
         .into());
     }
+    if !has_wasm_clang() {
+        return Err(format!(
+            "the JavaScript engine needs a clang that targets wasm32: install it, name it in {WASM_CC}, or build with `make`"
+        )
+        .into());
+    }
     run(cargo)?;
-    Ok(target_dir.join(WASM).join(GUEST_PROFILE))
+    Ok(target_dir.join(WASM).join(profile))
 }
 
 /// Statically linked, so that it runs in any image.
-fn build_helper(root: &Path, target_dir: &Path) -> Result<PathBuf> {
+fn build_helper(root: &Path, target_dir: &Path, profile: &str) -> Result<PathBuf> {
     let arch = env::var("CARGO_CFG_TARGET_ARCH")?;
     let (musl, gnu) = (format!("{arch}-unknown-linux-musl"), format!("{arch}-unknown-linux-gnu"));
     let (target, flags) = if has_target(&musl)? {
@@ -94,18 +101,17 @@ fn build_helper(root: &Path, target_dir: &Path) -> Result<PathBuf> {
     } else {
         return Err(format!("the helper runs in Linux containers: run `rustup target add {musl}`").into());
     };
-    let target_dir = target_dir.join("helper");
-    let mut cargo = nested_cargo(root, &target_dir, &target, HELPER_PROFILE)?;
+    let mut cargo = nested_cargo(root, target_dir, &target, profile)?;
     cargo.arg("--package=dsh-helper").env("RUSTFLAGS", flags);
     run(cargo)?;
-    Ok(target_dir.join(target).join(HELPER_PROFILE).join("dsh-helper"))
+    Ok(target_dir.join(target).join(profile).join("dsh-helper"))
 }
 
 fn nested_cargo(root: &Path, target_dir: &Path, target: &str, profile: &str) -> Result<Command> {
     let mut cargo = Command::new(env::var("CARGO")?);
     cargo
         .current_dir(root)
-        .args(["build", "--profile", profile, "--target", target, "--target-dir"])
+        .args(["build", "--config", PROFILES, "--profile", profile, "--target", target, "--target-dir"])
         .arg(target_dir);
     for outer in [
         "RUSTFLAGS",
@@ -133,9 +139,25 @@ fn has_target(target: &str) -> Result<bool> {
     Ok(Path::new(String::from_utf8(printed.stdout)?.trim()).is_dir())
 }
 
+fn has_wasm_clang() -> bool {
+    let clang = env::var_os(WASM_CC).unwrap_or("clang".into());
+    let printed = Command::new(clang).arg("--print-targets").output();
+    printed.is_ok_and(|printed| String::from_utf8_lossy(&printed.stdout).contains("wasm32"))
+}
+
 fn binary(path: &Path) -> Result<String> {
     let digest = hex::encode(Sha256::digest(fs::read(path)?));
     Ok(format!("Binary {{ bytes: include_bytes!({path:?}), digest: {digest:?} }}"))
+}
+
+fn sources(root: &Path) -> Result<Vec<String>> {
+    let mut paths = vec![root.join("Cargo.lock")];
+    SOURCES.iter().try_for_each(|folder| list_files(&root.join(folder), &mut paths))?;
+    paths.sort();
+    paths
+        .iter()
+        .map(|path| Ok(format!("({:?}, include_bytes!({path:?}))", path.strip_prefix(root)?)))
+        .collect()
 }
 
 fn list_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {

@@ -140,7 +140,7 @@ impl Sandbox {
             }
             _ => {
                 self.upload_helper(&self.spec.name).await?;
-                (dsh_protocol::REVISION, bundled::HELPER.digest.to_owned())
+                (dsh_protocol::REVISION, bundled::get().helper.digest.to_owned())
             }
         };
         let placement = Placement {
@@ -154,7 +154,7 @@ impl Sandbox {
 
     async fn upload_helper(&self, container: &str) -> Result<()> {
         let name = Path::new(HELPER_PATH).strip_prefix(STATE_DIR).unwrap_or(Path::new(HELPER_PATH));
-        let body = bollard::body_full(archive([(name, bundled::HELPER.bytes)])?.into());
+        let body = bollard::body_full(archive([(name, bundled::get().helper.bytes)])?.into());
         let options = UploadToContainerOptionsBuilder::new().path(STATE_DIR).build();
         self.engine.api.upload_to_container(container, Some(options), body).await.doing("copy in the helper")
     }

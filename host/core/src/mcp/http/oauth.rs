@@ -10,7 +10,7 @@ use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Refusal;
+use super::{Refusal, signatures};
 use crate::settings::OAuthPolicy;
 use crate::{Fault, Result, lock};
 
@@ -44,6 +44,7 @@ struct Claims {
 
 impl Issuer {
     pub fn new(policy: OAuthPolicy, url: &str) -> Result<Self> {
+        signatures::install();
         [Some(&policy.issuer), policy.jwks_url.as_ref()]
             .into_iter()
             .flatten()
