@@ -1,12 +1,19 @@
 //! Tools that agents write.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{World, docker, eventually};
+use crate::harness::{Backend, Client, World, docker, eventually};
 
 fn tool(name: &str, language: &str, source: &str) -> Value {
     json!({ "name": name, "description": "A test.", "language": language, "source": source })
+}
+
+fn guide_example(client: &mut Client, language: &str) -> String {
+    let guide = client.ok("describe_tools", json!({})).text;
+    guide.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap().to_owned()
 }
 
 #[test]
@@ -15,9 +22,9 @@ fn the_guide_s_examples_work_and_last() {
     let mut client = world.serve_text();
     let mut other = world.serve_text();
     client.sh("seq 3 > \"it's $.txt\"");
-    let (guide, path) = (client.ok("describe_tools", json!({})).text, json!({ "path": "it's $.txt" }));
-    for language in ["javascript", "shell", "rust", "python"] {
-        let source = guide.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
+    let path = json!({ "path": "it's $.txt" });
+    for language in ["javascript", "shell", "rust"] {
+        let source = &*guide_example(&mut client, language);
         let mut draft = tool(language, language, source);
         draft["input_schema"] =
             json!({ "type": "object", "properties": { "path": { "type": "string" } }, "required": ["path"] });
@@ -35,7 +42,7 @@ fn the_guide_s_examples_work_and_last() {
     }
     client.await_notification("notifications/tools/list_changed");
     other.await_notification("notifications/tools/list_changed");
-    assert!(other.tool("python").is_some());
+    assert!(other.tool("rust").is_some());
     assert_eq!(world.serve_text().ok("rust", path).text, "3");
 
     let builder = world.made("container").into_iter().map(|id| docker(&["inspect", "-f", "{{.Name}} {{.HostConfig.NetworkMode}} {{len .Mounts}} {{.HostConfig.ReadonlyRootfs}} {{.HostConfig.PidsLimit}}", &id]));
@@ -63,19 +70,6 @@ fn every_language_has_the_same_api() {
         dsh write_trace agent "traced $ARG_word"; dsh log "logged $ARG_word"
         port=$(dsh expose_port 7000 | jq .port); dsh close_port 7000
         printf '%s ' "$(cat note)" 3 "$(dsh read_file note)" "$(dsh store_get runs)" $port $(dsh list_ports | jq length) $(dsh read_traces "traced $ARG_word" 1 | jq length) $(dsh environment | jq -r .backend)"#;
-    let python = r#"
-def run(args, dsh):
-    word = args["word"]
-    dsh.write_file("note", word)
-    dsh.store_set("runs", (dsh.store_get("runs") or 0) + 1)
-    dsh.write_trace("agent", "traced " + word)
-    print("logged " + word)
-    port = dsh.expose_port(7000).port
-    dsh.close_port(7000)
-    ran = dsh.exec("cat note; exit 3")
-    facts = [ran.stdout, ran.exit_code, dsh.read_file("note"), dsh.store_get("runs"), port, len(dsh.list_ports()), len(dsh.read_traces("traced " + word, 1)), dsh.environment().backend]
-    return " ".join(map(str, facts))
-"#;
     let rust = r#"pub fn run(args: serde_json::Value, dsh: &dsh_sdk::Project) -> dsh_sdk::Result<serde_json::Value> {
         let word = args["word"].as_str().ok_or("no word")?;
         dsh.write_file("note", word)?;
@@ -89,32 +83,66 @@ def run(args, dsh):
         let (ports, traces) = (dsh.list_ports()?.len(), dsh.read_traces(Some(&format!("traced {word}")), 1)?.len());
         Ok(format!("{} {} {} {runs} {port} {ports} {traces} {}", ran.stdout, ran.exit_code, dsh.read_text("note")?, dsh.environment()?.backend).into())
     }"#;
-    for (language, source) in
-        [("javascript", javascript), ("shell", shell), ("python", python), ("rust", rust)]
-    {
-        client.ok("create_tool", tool(language, language, source));
-        let word = format!("$({language})'");
-        for run in 1..=2 {
-            assert_eq!(
-                client.ok(language, json!({ "word": word })).own_text().trim_end(),
-                format!("{word} 3 {word} {run} 7000 0 1 docker")
-            );
-        }
-        let trail = world.trail("default");
-        let did = |action: &str, text: &str| {
-            trail.iter().any(|entry| {
-                entry[1] == action && entry[3] == format!("authored:{language}") && entry[4].contains(text)
-            })
-        };
-        assert!(
-            did("plugin.log", &format!("logged {word}"))
-                && did("store.set", "bytes")
-                && did("process.start", "note"),
-            "{language}"
-        );
-        assert!(trail.iter().any(|entry| entry[1] == "plugins.create"
-            && serde_json::from_str::<Value>(&entry[4]).unwrap()["source"] == source));
+    for (language, source) in [("javascript", javascript), ("shell", shell), ("rust", rust)] {
+        author_and_check_the_api(&world, &mut client, language, source);
     }
+}
+
+/// A Python tool takes long to compile, so one serves for all that the other languages show apart.
+#[test]
+fn python_has_its_example_the_same_api_and_the_author_s_lines() {
+    let world = World::new().patient();
+    let mut client = world.serve_text();
+    let rest = r#"
+example = run
+def run(args, dsh):
+    if "word" not in args:
+        return example(args, dsh) // args.get("divisor", 1)
+    word = args["word"]
+    dsh.write_file("note", word)
+    dsh.store_set("runs", (dsh.store_get("runs") or 0) + 1)
+    dsh.write_trace("agent", "traced " + word)
+    print("logged " + word)
+    port = dsh.expose_port(7000).port
+    dsh.close_port(7000)
+    ran = dsh.exec("cat note; exit 3")
+    facts = [ran.stdout, ran.exit_code, dsh.read_file("note"), dsh.store_get("runs"), port, len(dsh.list_ports()), len(dsh.read_traces("traced " + word, 1)), dsh.environment().backend]
+    return " ".join(map(str, facts))
+"#;
+    let source = guide_example(&mut client, "python") + rest;
+    author_and_check_the_api(&world, &mut client, "python", &source);
+
+    client.sh("seq 3 > lines");
+    assert_eq!(world.serve_text().ok("python", json!({ "path": "lines" })).text, "3");
+    let error = client.fails("python", json!({ "path": "lines", "divisor": 0 }));
+    let line = source.lines().position(|line| line.contains("divisor")).unwrap() + 1;
+    assert_has!(error, "ZeroDivisionError", format!("tool.py:{line}"));
+    assert!(error.len() < 900 && !error.contains("/opt/") && !error.contains("dsh-build"), "{error}");
+}
+
+fn author_and_check_the_api(world: &World, client: &mut Client, language: &str, source: &str) {
+    client.ok("create_tool", tool(language, language, source));
+    let word = format!("$({language})'");
+    for run in 1..=2 {
+        assert_eq!(
+            client.ok(language, json!({ "word": word })).own_text().trim_end(),
+            format!("{word} 3 {word} {run} 7000 0 1 docker")
+        );
+    }
+    let trail = world.trail("default");
+    let did = |action: &str, text: &str| {
+        trail.iter().any(|entry| {
+            entry[1] == action && entry[3] == format!("authored:{language}") && entry[4].contains(text)
+        })
+    };
+    assert!(
+        did("plugin.log", &format!("logged {word}"))
+            && did("store.set", "bytes")
+            && did("process.start", "note"),
+        "{language}"
+    );
+    assert!(trail.iter().any(|entry| entry[1] == "plugins.create"
+        && serde_json::from_str::<Value>(&entry[4]).unwrap()["source"] == source));
 }
 
 #[test]
@@ -128,12 +156,12 @@ fn errors_are_short_and_use_the_author_s_lines() {
     };
     let secret = world.write("secret", "on the host");
     for (language, source, words) in [
-        ("javascript", "export default function () {\n\n  return 1 +* 2;\n}", "3"),
+        ("javascript", "export default function () {\n\n  return 1 +* 2;\n}", "tool.js:3:"),
         ("javascript", "const x = 1;", "export"),
-        ("javascript", "export default function () {\n\n  throw new Error('boom');\n}", "3"),
+        ("javascript", "export default function () {\n\n  throw new Error('boom');\n}", "tool.js:3:"),
+        ("javascript", "export default function () {\n\n  throw 'plain';\n}", "tool.js:3:"),
         ("shell", "true\n\nno_such_program", "line 3"),
         ("python", "def run(args, dsh):\n\n    return (", "3"),
-        ("python", "def run(args, dsh):\n\n    return 1 / 0", "3"),
         ("rust", &rust("let x: u8 = \"\";"), ":3:"),
         ("rust", &rust("None::<u8>.unwrap();"), ":3:"),
         ("rust", &rust(&format!("let _ = include_str!({secret:?});")), "No such file"),
@@ -234,6 +262,43 @@ fn an_authored_tool_stays_within_its_project() {
         client.fails("call_tool", json!({ "name": "create_tool", "arguments": tool("x", "shell", "true") })),
         "authoring off"
     );
+}
+
+#[test]
+fn javascript_has_a_clock_and_room_and_names_its_limits() {
+    let world = World::on(Backend::Sqlite);
+    let mut client = world.serve_text();
+    client.ok("create_tool", tool("js", "javascript", "export default ({ code }, dsh) => eval(code)"));
+    let mut run = |code: &str| client.call("js", json!({ "code": code })).text;
+
+    let now = || SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis();
+    let (before, theirs, after) = (now(), run("Date.now()").parse().unwrap(), now());
+    assert!((before..=after).contains(&theirs));
+    assert_ne!(run("Math.random()"), run("Math.random()"));
+    for (code, expected) in [
+        ("(function down(n) { return n && 1 + down(n - 1) })(2000)", "2000"),
+        ("(function down(n) { return n && 1 + [n - 1].map(down)[0] })(1000)", "1000"),
+        ("'a,b\\n'.repeat(200000).split('\\n').flatMap(line => line.split(',')).length", "400001"),
+        (
+            "[0.1 + 0.2, 2n ** 70n, 'é'.normalize('NFD').length, new Date(0).toJSON()].join()",
+            "0.30000000000000004,1180591620717411303424,2,1970-01-01T00:00:00.000Z",
+        ),
+    ] {
+        assert_eq!(run(code), expected, "{code}");
+    }
+    for endless in [
+        "(function down() { return 1 + down() })()",
+        "(function down() { return [1].map(down) })()",
+        "JSON.parse('['.repeat(1e6))",
+        "eval('('.repeat(1e6))",
+        "eval('!'.repeat(1e6))",
+        "Array(1e5).fill().reduce(inner => [inner], []).flat(Infinity)",
+    ] {
+        let error = run(endless);
+        assert!(error.starts_with("RangeError: Maximum call stack"), "{endless}: {error}");
+    }
+    world.configure("plugins.memory_limit = '32MiB'");
+    assert_has!(run("const all = []; for (;;) all.push({ all })"), "out of memory; its limit is 32.0 MiB");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod embedded;
 mod history;
 mod load;
 mod samples;
+mod scripts;
 mod soak;
 mod undo;
 
@@ -27,7 +28,7 @@ use samples::Samples;
 fn main() {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let groups: [(&str, fn()); 10] = [
+    let groups: [(&str, fn()); 11] = [
         ("calls", calls::run),
         ("life", calls::life_cycle),
         ("bulk", bulk::run),
@@ -36,6 +37,7 @@ fn main() {
         ("history", history::run),
         ("undo", undo::run),
         ("tools", tools),
+        ("scripts", scripts::run),
         ("load", load::run),
         ("soak", soak::run),
     ];

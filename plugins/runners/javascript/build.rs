@@ -1,6 +1,5 @@
-/// The engine recurses for nested source and for callbacks; the default of 1 MiB runs out before
-/// the recursion limit in `engine.rs` is reached.
-const STACK_BYTES: usize = 8 << 20;
+/// Twice what `engine.rs` lets a script use, so that deep recursion is an exception and never a trap.
+const STACK_BYTES: usize = 2 << 20;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

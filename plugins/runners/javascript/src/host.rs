@@ -5,16 +5,10 @@ use dsh_sdk::{Project, Result, Value};
 pub trait Host {
     /// Calls one of [`dsh_runner_api::METHODS`].
     fn call(&self, method: &str, arguments: &[Value]) -> Result<Value>;
-
-    fn now_ms(&self) -> u64;
 }
 
 impl Host for Project {
     fn call(&self, method: &str, arguments: &[Value]) -> Result<Value> {
         dsh_runner_api::call(self, method, arguments)
-    }
-
-    fn now_ms(&self) -> u64 {
-        dsh_sdk::context::now_ms()
     }
 }

@@ -1,18 +1,22 @@
-//! Takes values out of the engine.
+//! Carries values into the engine and out of it.
 
-use boa_engine::{Context, JsError, JsResult, JsValue, js_error, js_string};
-use dsh_sdk::{Value, serde_json};
+use dsh_sdk::{Value as Json, serde_json};
+use rquickjs::{Ctx, Exception, IntoJs, Result, Value};
+
+pub fn to_js<'js>(ctx: &Ctx<'js>, json: &Json) -> Result<Value<'js>> {
+    match json {
+        Json::String(text) => text.into_js(ctx),
+        _ => ctx.json_parse(json.to_string()),
+    }
+}
 
 /// What `JSON.stringify` makes of a value, so dates and `toJSON` work; `None` for `undefined`.
-pub fn from_js(value: &JsValue, context: &mut Context) -> JsResult<Option<Value>> {
+pub fn from_js(value: &Value<'_>) -> Result<Option<Json>> {
     if let Some(text) = value.as_string() {
-        return Ok(Some(text.to_std_string_lossy().into()));
+        return Ok(Some(text.to_string_lossy()?.into()));
     }
-    let stringify = context.intrinsics().objects().json().get(js_string!("stringify"), context)?;
-    let stringify =
-        stringify.as_callable().ok_or_else(|| js_error!(TypeError: "JSON.stringify is not a function"))?;
-    let json = stringify.call(&JsValue::undefined(), std::slice::from_ref(value), context)?;
-    json.as_string()
-        .map(|json| serde_json::from_str(&json.to_std_string_lossy()).map_err(JsError::from_rust))
-        .transpose()
+    let Some(text) = value.ctx().json_stringify(value)? else { return Ok(None) };
+    serde_json::from_str(&text.to_string_lossy()?).map(Some).map_err(|error| {
+        Exception::throw_message(value.ctx(), &format!("The value cannot be sent as JSON: {error}."))
+    })
 }

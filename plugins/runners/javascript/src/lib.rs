@@ -1,12 +1,13 @@
 //! Runs a tool that is written in JavaScript: an ES module that exports a `function (args, dsh)`.
 
 mod api;
+#[cfg(target_family = "wasm")]
+mod clock;
+mod console;
 mod engine;
 mod failure;
 mod host;
 mod json;
-mod parse;
-mod random;
 mod script;
 #[cfg(test)]
 mod tests;

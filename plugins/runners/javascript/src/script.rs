@@ -2,71 +2,69 @@
 
 use std::rc::Rc;
 
-use boa_engine::builtins::promise::PromiseState;
-use boa_engine::object::builtins::JsPromise;
-use boa_engine::{Context, JsError, JsObject, JsResult, JsValue, Module, js_error};
 use dsh_runner_api::{CHECK, DONE};
-use dsh_sdk::{Reply, Value};
+use dsh_sdk::{Reply, Value as Json};
+use rquickjs::{Ctx, Exception, Function, Module, Object, Promise, Result, Value};
 
 use crate::host::Host;
-use crate::{api, engine, failure, json, parse};
+use crate::{api, console, engine, failure, json};
 
-pub fn run(source: &str, tool: &str, arguments: &Value, host: Rc<dyn Host>) -> Reply {
-    let mut context = match engine::start(&host) {
-        Ok(context) => context,
-        Err(error) => return Reply::failure(format!("The JavaScript engine did not start: {error}")),
-    };
-    match load_and_call(source, tool, arguments, &mut context) {
-        Ok(result) => result.map_or_else(|| DONE.into(), Reply::from),
-        Err(error) => Reply::failure(failure::describe(&error, source, &mut context)),
+/// What error messages call the script.
+pub const FILE_NAME: &str = "tool.js";
+
+pub fn run(source: &str, tool: &str, arguments: &Json, host: Rc<dyn Host>) -> Reply {
+    match engine::start() {
+        Ok(context) => context.with(|ctx| match load_and_call(&ctx, source, tool, arguments, &host) {
+            Ok(result) => result.map_or_else(|| DONE.into(), Reply::from),
+            Err(error) => Reply::failure(failure::describe(&ctx, &error)),
+        }),
+        Err(error) => Reply::failure(format!("The JavaScript engine did not start: {error}")),
     }
 }
 
 fn load_and_call(
+    ctx: &Ctx<'_>,
     source: &str,
     tool: &str,
-    arguments: &Value,
-    context: &mut Context,
-) -> JsResult<Option<Value>> {
-    let module = parse::module(source, context)?;
-    settle(&module.load_link_evaluate(context), context)?;
+    arguments: &Json,
+    host: &Rc<dyn Host>,
+) -> Result<Option<Json>> {
+    console::install(ctx, host.clone())?;
+    let source = source.trim_start_matches('\u{feff}');
+    let (module, loaded) = Module::declare(ctx.clone(), FILE_NAME, source)?.eval()?;
+    settle(&loaded)?;
 
-    let functions = exported_functions(&module, context)?;
+    let functions = exported_functions(&module.namespace()?)?;
     if tool == CHECK && !functions.is_empty() {
         return Ok(None);
     }
     let named = |wanted: &str| functions.iter().find(|(name, _)| name == wanted);
     let only = functions.first().filter(|_| functions.len() == 1);
-    let (_, function) = named(tool).or_else(|| named("default")).or(only).ok_or_else(
-        || js_error!(Error: "The script must export its tool: export default function (args, dsh) { ... }"),
-    )?;
+    let (_, function) = named(tool).or_else(|| named("default")).or(only).ok_or_else(|| {
+        Exception::throw_message(
+            ctx,
+            "The script must export its tool: export default function (args, dsh) { ... }",
+        )
+    })?;
 
-    let arguments = [JsValue::from_json(arguments, context)?, api::dsh(context)];
-    let result = function.call(&JsValue::undefined(), &arguments, context)?;
-    let result = settle(&JsPromise::resolve(result, context)?, context)?;
-    json::from_js(&result, context)
+    let result: Value<'_> = function.call((json::to_js(ctx, arguments)?, api::dsh(ctx, host)?))?;
+    let (awaited, resolve, _) = ctx.promise()?;
+    resolve.call::<_, ()>((result,))?;
+    json::from_js(&settle(&awaited)?)
 }
 
-fn exported_functions(module: &Module, context: &mut Context) -> JsResult<Vec<(String, JsObject)>> {
-    let exports = module.namespace(context);
-    let mut functions = Vec::new();
-    for name in exports.own_property_keys(context)? {
-        if let Some(function) = exports.get(name.clone(), context)?.as_callable() {
-            functions.push((name.to_string(), function));
-        }
-    }
-    Ok(functions)
+fn exported_functions<'js>(exports: &Object<'js>) -> Result<Vec<(String, Function<'js>)>> {
+    let exports = exports.props::<String, Value<'js>>().collect::<Result<Vec<_>>>()?;
+    Ok(exports.into_iter().filter_map(|(name, value)| Some((name, value.into_function()?))).collect())
 }
 
 /// There are no timers and every capability blocks, so what is pending after the last job stays so.
-fn settle(promise: &JsPromise, context: &mut Context) -> JsResult<JsValue> {
-    context.run_jobs()?;
-    match promise.state() {
-        PromiseState::Fulfilled(value) => Ok(value),
-        PromiseState::Rejected(reason) => Err(JsError::from_opaque(reason)),
-        // The engine drops the error when its recursion limit is reached after an `await`.
-        PromiseState::Pending => Err(
-            js_error!(Error: "The script awaits a promise that nothing settles, or has too much recursion."),
-        ),
+fn settle<'js>(promise: &Promise<'js>) -> Result<Value<'js>> {
+    let ctx = promise.ctx();
+    if let Err(failed) = ctx.drain_jobs() {
+        return Err(ctx.throw(failed.into_value(ctx)?));
     }
+    let unsettled =
+        || Err(Exception::throw_message(ctx, "The script awaits a promise that nothing settles."));
+    promise.result().unwrap_or_else(unsettled)
 }

@@ -22,10 +22,6 @@ impl Host for FakeHost {
             _ => Ok(Value::Null),
         }
     }
-
-    fn now_ms(&self) -> u64 {
-        86_400_000
-    }
 }
 
 fn call(source: &str, tool: &str) -> (Reply, Vec<String>) {
@@ -55,7 +51,9 @@ fn results_become_replies() {
         ("export const count = () => 'named'; export default () => 'default'", "named"),
         ("export const other = () => 'other'; export default () => 'default'", "default"),
         ("export function run() { return 'only' }", "only"),
-        ("export default () => Date.now()", "86400000"),
+        ("\u{feff}#!/usr/bin/env node\nexport default () => 'a\0b'.length", "3"),
+        ("export default () => ({ then: resolve => resolve('kept') })", "kept"),
+        ("export default () => 'a\\ud800'", "a\u{fffd}\u{fffd}\u{fffd}"),
         (
             "export default () => { const [a, b] = [Math.random(), Math.random()]; return a != b && a >= 0 && a < 1 }",
             "true",
@@ -81,11 +79,11 @@ fn results_become_replies() {
 #[test]
 fn failures_are_short_and_name_the_line() {
     for (source, start, place) in [
-        ("\nexport default () => {\n  let = = 1\n}", "SyntaxError: ", "line 3"),
-        ("export default () => {\n  return 1\n", "SyntaxError: unexpected end", "line 2"),
+        ("\nexport default () => {\n  let = = 1\n}", "SyntaxError: ", "tool.js:3:"),
+        ("export default () => {\n  return 1\n", "SyntaxError: ", "tool.js:3:"),
         ("export default () => {\n\n  throw new RangeError('no')\n}", "RangeError: no\n", "tool.js:3:"),
         ("export default async () => {\n  await 1\n  null.x\n}", "TypeError: ", "tool.js:3:"),
-        ("\nmissing()\nexport default () => 1", "ReferenceError: missing", "line 2"),
+        ("\nmissing()\nexport default () => 1", "ReferenceError: missing", "tool.js:2:"),
         (
             "export default (_, dsh) => {\n  dsh.read_file('a.txt')\n}",
             "Error: a.txt does not exist.\n",
@@ -94,23 +92,34 @@ fn failures_are_short_and_name_the_line() {
         ("export default () => {\n  throw 'plain'\n}", "Uncaught \"plain\"", "tool.js:2:"),
         (
             "function f() {\n  return f() + 1\n}\nexport default f",
-            "RangeError: too much recursion",
+            "RangeError: Maximum call stack",
             "tool.js:2:",
         ),
         (
             "function f() {\n  return f() + 1\n}\nexport default async () => { await 1; f() }",
-            "Error: ",
-            "too much recursion",
+            "RangeError: Maximum call stack",
+            "tool.js:2:",
         ),
         ("export default () => { throw new Error('x'.repeat(1e5)) }", "Error: xxx", "...\n"),
-        ("async function f() { await f() }\nexport default f", "RangeError: too much", ""),
-        (
-            "export default function (args) {\n  const { x } = args.b\n}",
-            "TypeError: ",
-            "(tool.js:1:32) or below",
-        ),
+        ("async function f() { await f() }\nexport default f", "RangeError: Maximum call stack", ""),
+        ("export default function (args) {\n  for (const x of args.b) {}\n}", "TypeError: ", "tool.js:2:"),
         ("import fs from 'node:fs'\nexport default () => 1", "Error: Cannot import node:fs", ""),
         ("export default () => new Promise(() => {})", "Error: The script awaits", ""),
+        (
+            "export default async () => {\n  await 1\n  throw { code: 7 }\n}",
+            "Uncaught { code: 7 }",
+            "tool.js:3:",
+        ),
+        (
+            "class Mine extends Error { name = 'Mine' }\nexport default () => { throw new Mine('m') }",
+            "Mine: m",
+            "tool.js:2:",
+        ),
+        (
+            "export default () =>\n  Math.max(...Array(70000).keys())",
+            "RangeError: too many arguments",
+            "tool.js:2:",
+        ),
         ("export default 1", "Error: The script must export", "{ ... }"),
     ] {
         let (Reply { text, is_error, .. }, _) = call(source, "count");
@@ -124,6 +133,23 @@ fn calls_reach_the_host_as_json() {
     let (_, calls) =
         call("export default (_, dsh) => { dsh.storeSet('k', { a: [1] }); console.log('n', 1) }", "count");
     assert_eq!(calls, [r#"store_set ["k",{"a":[1]}]"#, r#"log ["n","1"]"#]);
+}
+
+#[test]
+fn the_console_shows_what_json_cannot() {
+    let source = "export default () => {
+        const all = { list: [1n, undefined, 's'], map: new Map([['k', new Set([2])]]), error: new TypeError('t') };
+        console.error(Object.assign(all, { all }), Symbol('s'), Math.max)
+    }";
+    let object = r#"{ list: [1, undefined, "s"], map: Map { "k" => Set { 2 } }, error: TypeError: t, all: [Circular] }"#;
+    assert_eq!(call(source, "count").1, [format!("log {}", json!([object, "Symbol(s)", "[Function max]"]))]);
+}
+
+#[test]
+fn work_that_nothing_awaits_is_finished() {
+    let (_, calls) =
+        call("export default (_, dsh) => { (async () => { await 1; await 2; dsh.log('late') })() }", "count");
+    assert_eq!(calls, [r#"log ["late"]"#]);
 }
 
 #[test]
