@@ -6,14 +6,21 @@ export DSH_TEST_OLDEST_PYTHON := $(DSH_BUILD_CACHE)/oldest-venv/bin/python
 export DSH_BENCH_PYTHON := $(DSH_BUILD_CACHE)/bench-venv/bin/python
 export DSH_TEST_WEED := $(DSH_BUILD_CACHE)/seaweedfs/bin/weed
 
-CARGO = DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && export DSH_WASM_RUSTC && cargo
+# Cargo would take make's number of jobs for its own.
+TOOLCHAIN = unset MAKEFLAGS MFLAGS && DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && \
+	CC_wasm32_unknown_unknown=$$(scripts/wasm-clang.sh) && export DSH_WASM_RUSTC CC_wasm32_unknown_unknown
+CARGO = $(TOOLCHAIN) && cargo
+# Images and downloads wait on the disk and the network, so they are made while Cargo compiles.
+TOGETHER = --jobs --silent --no-print-directory
 DSH = $(CARGO_TARGET_DIR)/release/dsh
+TESTED_DSH = $(CARGO_TARGET_DIR)/debug/dsh
 PREFIX ?= $(HOME)/.local
 
-.PHONY: run build images install dist test test-cluster test-setup lint bench python
+.PHONY: run build images install dist test test-again test-cluster test-setup test-build test-images test-packages builder-image lint bench python
 
 # With ARGS, runs that dsh command instead, and prints nothing else on standard output.
-run: images
+run:
+	@$(MAKE) $(TOGETHER) build images
 ifdef ARGS
 	@"$(DSH)" $(ARGS)
 else
@@ -25,8 +32,8 @@ build:
 	@$(CARGO) build --release --locked
 
 # Without Docker there is nothing to make: dsh uses its embedded shell, or asks for an engine that is asleep.
-images: build
-	@if docker info >/dev/null 2>&1; then scripts/images.sh "$(DSH)" default; fi
+images:
+	@if docker info >/dev/null 2>&1; then scripts/images.sh default; fi
 
 install: build
 	install -d "$(PREFIX)/bin"
@@ -39,15 +46,31 @@ dist: build
 test: test-setup
 	@$(CARGO) test --workspace --locked --no-fail-fast -- --test-threads=4 $(ARGS)
 
+# For the next run after an edit: whole-product tests alone, with no set-up.
+test-again:
+	@$(CARGO) test --workspace --locked --test product -- --test-threads=4 $(ARGS)
+
 test-cluster: test-setup
-	@DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) scripts/test-cluster.sh "$(CARGO_TARGET_DIR)/debug/dsh" \
+	@$(TOOLCHAIN) && scripts/test-cluster.sh "$(TESTED_DSH)" \
 		cargo test --workspace --locked --test product -- --ignored --test-threads=4 $(ARGS)
 
-test-setup: python
+test-setup:
+	@$(MAKE) $(TOGETHER) test-build test-images test-packages
+	@$(MAKE) $(TOGETHER) builder-image
+
+# dsh must be built first. It needs no projects, so it leaves the user's data folder alone.
+builder-image:
+	@DSH_DATA_DIR="$(DSH_BUILD_CACHE)/data" "$(TESTED_DSH)" build builder >/dev/null
+
+test-build:
+	@$(CARGO) test --workspace --locked --no-run
+
+test-images:
+	@scripts/images.sh default busybox
+
+test-packages: python
 	@scripts/python-env.sh oldest-venv tests/python/requirements-oldest.txt
 	@scripts/test-packages.sh
-	@$(CARGO) test --workspace --locked --no-run
-	@scripts/images.sh "$(CARGO_TARGET_DIR)/debug/dsh" default builder busybox
 
 lint: python
 	cargo fmt --all --check
@@ -55,8 +78,8 @@ lint: python
 	@scripts/lint-python.sh
 	@scripts/lint-licences.sh
 
-bench: build
-	@scripts/images.sh "$(DSH)" default builder
+bench: build images
+	@$(MAKE) $(TOGETHER) builder-image TESTED_DSH="$(DSH)"
 	@scripts/python-env.sh bench-venv tests/bench/requirements.txt
 	@$(CARGO) bench --locked --bench speed -- $(ARGS)
 

@@ -1,12 +1,22 @@
 #!/usr/bin/env bash
-# Usage: images.sh DSH IMAGE...
-# Makes those of the images `default`, `builder` and `busybox` that are missing.
+# Usage: images.sh IMAGE...
+# Makes those of the images `default` and `busybox` that are missing. It needs no dsh, which may still be compiling.
 set -euo pipefail
 . "$(dirname "$0")/lib.sh"
-dsh=$1
-shift
 
 has_image() { docker image inspect "$1" >/dev/null 2>&1; }
+
+# The same image as `dsh build` makes.
+make_default() {
+  has_image dsh-default && return
+  local base=debian:bookworm-slim
+  if has_image dsh-base:bookworm || ! { has_image $base || docker pull -q $base >/dev/null 2>&1; }; then
+    base=dsh-base:bookworm
+    has_image $base || "$(dirname "$0")/debian-base.sh" >&2
+  fi
+  say "Making dsh-default on $base"
+  docker build -q --force-rm --build-arg BASE=$base -t dsh-default "$(dirname "$0")/../images/default" >/dev/null
+}
 
 # An image with no bash and no libc, for tests.
 make_busybox() {
@@ -28,13 +38,4 @@ if ! docker info >/dev/null 2>&1; then
   say "dsh needs Docker, and 'docker info' fails. Install or start Docker, and let this user reach it."
   exit 1
 fi
-if ! has_image dsh-base:bookworm && ! has_image debian:bookworm-slim && ! docker pull -q debian:bookworm-slim >/dev/null 2>&1; then
-  "$(dirname "$0")/debian-base.sh" >&2
-fi
-
-# Building an image needs no projects, so it leaves the user's data folder alone.
-DSH_DATA_DIR=$cache/data
-export DSH_DATA_DIR
-for image in "$@"; do
-  if [ "$image" = busybox ]; then make_busybox; else "$dsh" build "$image" >/dev/null; fi
-done
+for image in "$@"; do "make_$image"; done

@@ -14,6 +14,11 @@ apt_install() {
     say "Install $* with your package manager, then run this again."
     exit 1
   fi
-  as_root apt-get update -qq >&2
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >&2
+  # Several scripts run at once, and apt fails where another holds its lock.
+  mkdir -p "$cache"
+  {
+    flock 8
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+  } >&2 8>"$cache/apt.lock"
 }

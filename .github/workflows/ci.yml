@@ -32,3 +32,7 @@ jobs:
           rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
           --component clippy,rustfmt --target wasm32-unknown-unknown,x86_64-unknown-linux-musl
       - run: .ci/run
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - run: make test-cluster
