@@ -42,7 +42,7 @@ fn an_evicted_pod_comes_back_with_its_files_and_its_tasks_are_lost() {
     let world = world();
     let mut client = world.serve();
     client.ok("bash", json!({ "command": "echo kept > f; export V=set", "session_id": "s" }));
-    let task = client.background("echo began; sleep 600");
+    let task = client.background_after("began", "sleep 600");
     let name = world.objects("pod")[0]["metadata"]["name"].as_str().unwrap().to_owned();
     let eviction = world.write(
         "eviction",

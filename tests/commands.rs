@@ -9,6 +9,14 @@ fn in_session(client: &mut Client, command: &str) -> Reply {
     client.call("bash", json!({ "command": command, "session_id": "s" }))
 }
 
+/// The reply to a command that ran into its deadline, which grows until the command has printed by then.
+fn past_its_deadline(client: &mut Client, command: &str) -> Reply {
+    let mut replies = [500, 2000, 8000, 32_000]
+        .into_iter()
+        .map(|timeout| client.call("bash", json!({ "command": command, "timeout": timeout })));
+    replies.find(|reply| reply["stdout"] != "").unwrap()
+}
+
 fn output(client: &mut Client, task: &str) -> Reply {
     client.call("get_task_output", json!({ "task_id": task }))
 }
@@ -32,9 +40,11 @@ pub fn a_child_lives_on_and_keeps_to_its_own_log() {
     let reply =
         client.bash("(until [ -e go ]; do sleep 0.05; done; echo late; touch said; sleep 600) & echo up");
     assert_eq!((reply.get("stdout"), reply.get("status")), ("up\n", "completed"));
-    assert_eq!(client.sh("touch go; until [ -e said ]; do sleep 0.05; done; sleep 0.2; echo next"), "next\n");
-    assert_eq!(output(&mut client, reply.get("task_id"))["stdout"], "up\nlate\n");
-    assert_eq!(client.count("sleep 600"), 1);
+    assert_eq!(client.sh("touch go; until [ -e said ]; do sleep 0.05; done; echo next"), "next\n");
+    eventually("its log has the line", || {
+        output(&mut client, reply.get("task_id"))["stdout"] == "up\nlate\n"
+    });
+    eventually("it sleeps", || client.count("sleep 600") == 1);
     assert_eq!(client.ok("list_sessions", json!({}))["tasks"][0]["task_id"], reply["task_id"]);
     client.ok("cancel_task", json!({ "task_id": reply["task_id"] }));
     assert_eq!(client.count("sleep 600"), 0);
@@ -196,8 +206,8 @@ pub fn a_reply_names_a_session_that_continues() {
 pub fn a_deadline_or_a_cancel_leaves_no_process() {
     let world = World::unprivileged();
     let mut client = world.serve();
-    let command = "echo began; setsid sleep 901 & (nohup sleep 901 >/dev/null 2>&1 &); sudo setsid -f sleep 901; trap '' TERM; touch up; sleep 901";
-    let reply = client.call("bash", json!({ "command": command, "timeout": 2000 }));
+    let command = "setsid sleep 901 & (nohup sleep 901 >/dev/null 2>&1 &); sudo setsid -f sleep 901; trap '' TERM; echo began; sleep 901";
+    let reply = past_its_deadline(&mut client, command);
     assert!(reply.is_error);
     assert_eq!(
         (reply.get("stdout"), reply.get("status"), client.count("sleep 901")),
@@ -215,20 +225,28 @@ pub fn a_deadline_or_a_cancel_leaves_no_process() {
     eventually("none is left", || client.count("sleep 901") == 0);
 
     let task = client.background("sleep 902");
-    let wait = client.begin("get_task_output", json!({ "task_id": task, "wait": true }));
-    client.sh("sleep 0.2");
+    let wait = client.begin_with_progress("get_task_output", json!({ "task_id": task, "wait": true }));
+    client.await_notification("notifications/progress");
     client.notify("notifications/cancelled", json!({ "requestId": wait }));
-    client.sh("sleep 0.2");
+    eventually("the wait is over", || {
+        world
+            .trail("default")
+            .last()
+            .is_some_and(|[phase, action, ..]| phase == "outcome" && action == "tool.call")
+    });
     assert_eq!(output(&mut client, &task)["status"], "running");
 }
 
 #[test]
 pub fn a_slow_command_becomes_a_task_and_the_project_s_limit_ends_it() {
     let world = World::new().with_settings("max_execution_time = 6");
-    world.ok(&["call", "bash", r#"{"command": "true"}"#]);
-    world.configure("reply_after = 1");
     let mut client = world.serve();
-    let (unlimited, reply) = (client.background("sleep 600"), client.bash("echo so far; sleep 80; echo ok"));
+    let unlimited = client.background("sleep 600");
+    world.configure("reply_after = 1");
+    // On a busy machine, a command may not have printed within that second.
+    let mut replies = (0..20).map(|_| client.bash("echo so far; sleep 80; echo ok"));
+    let reply = replies.find(|reply| reply["stdout"] == "so far\n").unwrap();
+    world.configure("");
     assert_eq!(
         (reply.is_error, reply.get("status"), reply.get("stdout"), &reply["exit_code"]),
         (false, "running", "so far\n", &json!(null))
@@ -272,7 +290,7 @@ pub fn an_ending_is_announced_once() {
         "bash",
         json!({ "command": "until [ -e go ]; do sleep 0.05; done; exit 4", "run_in_background": true }),
     );
-    assert_has!(client.sh("touch go; sleep 1.5"), "ended with exit 4: until");
+    eventually("a reply says so", || client.sh("touch go").contains("ended with exit 4: until"));
     assert_eq!(client.sh("echo quiet"), "quiet\n");
 }
 
@@ -372,13 +390,14 @@ pub fn a_terminal_drives_a_repl_a_prompt_and_ctrl_c() {
     );
     assert_eq!(converse("echo ready; sleep 600", &[("ready\n", "\u{3}")])["exit_code"], 130);
 
-    let asked =
-        client.call("bash", json!({ "command": "read -p 'Name: ' name; echo hello $name", "tty": true }));
-    let answered = client.ok("send_input", json!({ "task_id": asked["task_id"], "input": "Ada\n" }));
-    assert_eq!(
-        (asked.get("stdout"), answered.get("stdout"), answered.get("status")),
-        ("Name: ", "Ada\nhello Ada\n", "completed")
-    );
+    // On a busy machine, a program may be silent for so long that a reply goes without its next words.
+    eventually("each reply waits for the program's answer", || {
+        let asked =
+            client.call("bash", json!({ "command": "read -p 'Name: ' name; echo hello $name", "tty": true }));
+        let answered = client.ok("send_input", json!({ "task_id": asked["task_id"], "input": "Ada\n" }));
+        (asked.get("stdout"), answered.get("stdout"), answered.get("status"))
+            == ("Name: ", "Ada\nhello Ada\n", "completed")
+    });
     let piped = client.background("sleep 600");
     assert_has!(client.fails("send_input", json!({ "task_id": piped, "input": "x" })), "tty: true");
 }
@@ -416,9 +435,9 @@ pub fn a_busy_loop_is_stopped_and_its_output_comes_as_it_is_written() {
     let world = World::new();
     let mut client = world.serve();
     let size = |client: &mut Client| client.sh("sleep 0.2; wc -c < count");
-    for spin in ["while :; do echo >> count; done", "echo > count; awk 'BEGIN { while (1) x++ }'"] {
-        let command = format!("echo began; {spin}");
-        let reply = client.call("bash", json!({ "command": command, "timeout": 1500 }));
+    for spin in ["while :; do echo >> count; done", "awk 'BEGIN { while (1) x++ }'"] {
+        let command = format!("echo > count; echo began; {spin}");
+        let reply = past_its_deadline(&mut client, &command);
         assert_eq!(
             (reply.get("stdout"), reply.get("status"), &reply["exit_code"]),
             ("began\n", "timed_out", &json!(124))

@@ -8,7 +8,7 @@ use wit_parser::{PackageMetadata, Resolve};
 
 use crate::assert_has;
 use crate::harness::fixtures::{self, FileServer};
-use crate::harness::{World, repository};
+use crate::harness::{Backend, World, repository};
 
 /// The fixture, with its documentation in the section that `wasm-tools` would write.
 fn documented(world: &World) -> String {
@@ -22,7 +22,7 @@ fn documented(world: &World) -> String {
 
 #[test]
 fn each_exported_function_is_a_tool() {
-    let world = World::new();
+    let world = World::on(Backend::Sqlite);
     let added = world.run(&["plugin", "add", &documented(&world), "--yes"]);
     assert_has!(added.stderr, "canvas passes a resource");
     assert_has!(added.ok(), "Installed geometry");
@@ -62,7 +62,7 @@ fn each_exported_function_is_a_tool() {
 
 #[test]
 fn hosts_and_variables_are_given_only_by_name_and_recorded() {
-    let mut world = World::new();
+    let mut world = World::on(Backend::Sqlite);
     world.variables.extend([("GIVEN", "hush".to_owned()), ("WITHHELD", "no".to_owned())]);
     world.write("page", "served");
     let (server, component) = (FileServer::start(&world), documented(&world));

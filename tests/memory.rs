@@ -70,12 +70,16 @@ pub fn statistics_name_what_fails_what_is_slow_and_what_repeats() {
     let world = World::new();
     let mut client = world.serve();
     assert_eq!(client.ok("trace_stats", json!({}))["commands"], 0);
+    client.ok("start_project", json!({ "project_name": "default" }));
+    let started = std::time::Instant::now();
     for number in 0..4 {
         client.sh(&format!("seq {number} | sort -r | head -n 2"));
         client.bash(&format!("echo no such table {number} >&2; exit 1"));
         client.fails("read_file", json!({ "path": "missing" }));
     }
-    client.sh("sleep 1.5");
+    // Slower than all of those together.
+    let slow = format!("sleep {:.1}", started.elapsed().as_secs_f32() + 0.5);
+    client.sh(&slow);
     let stats = client.ok("trace_stats", json!({}));
     assert_eq!(
         (&stats["commands"], &stats["failed"], &stats["most_failed"][0]["failures"]),
@@ -84,7 +88,7 @@ pub fn statistics_name_what_fails_what_is_slow_and_what_repeats() {
     assert_has!(stats["most_failed"][0]["last_error"], "no such table");
     assert_eq!(
         (&stats["slowest"][0]["text"], &stats["failing_tools"][0]["text"]),
-        (&json!("sleep 1.5"), &json!("read_file"))
+        (&json!(slow), &json!("read_file"))
     );
     assert_eq!(
         (stats["tool_candidates"].as_array().unwrap().len(), &stats["tool_candidates"][0]["count"]),
@@ -199,9 +203,9 @@ fn piped_logs_are_lines_or_json_and_can_be_followed() {
     );
 
     let mut following =
-        world.command(&["logs", "--follow", "-n", "0"]).stdout(Stdio::piped()).spawn().unwrap();
+        world.command(&["logs", "--follow", "-n", "1"]).stdout(Stdio::piped()).spawn().unwrap();
     let mut printed = BufReader::new(following.stdout.take().unwrap()).lines().map(Result::unwrap);
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_has!(printed.next().unwrap(), "created /workspace/f");
     let task = client.background("sleep 600");
     assert_has!(printed.next().unwrap(), "sleep 600  [running]");
     client.ok("cancel_task", json!({ "task_id": task }));

@@ -118,9 +118,9 @@ fn projects_cannot_reach_each_other() {
         "one",
         "echo secret > index.html; httpd -p 8000; hostname -i | awk '{print $NF}'",
     ]);
-    let fetch = format!("timeout 2 wget -qO- http://{}:8000/", address.trim());
+    let fetch = format!("wget -qO- http://{}:8000/", address.trim());
     assert_eq!(world.ok(&["exec", "-p", "one", &fetch]), "secret\n");
-    assert!(!world.fails(&["exec", "-p", "two", &fetch]).contains("secret"));
+    assert!(!world.fails(&["exec", "-p", "two", &format!("timeout 2 {fetch}")]).contains("secret"));
 }
 
 #[test]

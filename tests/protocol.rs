@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{Client, World, eventually, fixtures, repository, run};
+use crate::harness::{Backend, Client, World, eventually, fixtures, repository, run};
 
 #[test]
 fn the_tool_list_is_small_plain_and_needs_no_engine() {
@@ -22,7 +22,7 @@ fn the_tool_list_is_small_plain_and_needs_no_engine() {
 
 #[test]
 fn every_revision_is_spoken() {
-    let world = World::new();
+    let world = World::on(Backend::Sqlite);
     for revision in ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"] {
         let mut client = Client::spawn(world.command(&["serve"]));
         let hello = client.initialize(revision);
@@ -78,7 +78,7 @@ fn standard_output_carries_only_the_protocol() {
 
 #[test]
 fn arguments_are_coerced_by_their_declared_type() {
-    let world = World::new();
+    let world = World::on(Backend::Sqlite);
     world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
     let mut client = world.serve_text();
     let echoed = client.ok(
@@ -111,7 +111,7 @@ fn a_waiting_client_gets_progress_and_a_leaving_one_ends_nothing() {
 
 #[test]
 fn the_operator_can_turn_tools_off() {
-    let world = World::new();
+    let world = World::on(Backend::Folder);
     let mut client = world.serve();
     client.ok(
         "create_tool",

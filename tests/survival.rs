@@ -16,7 +16,7 @@ fn killing_the_helper_loses_its_tasks_and_nothing_else() {
         "sudo kill -9 -1",
         "sudo rm -f /.dsh/dsh-helper; sudo pkill -9 dsh-helper",
     ] {
-        let task = client.background("echo before; sleep 600");
+        let task = client.background_after("before", "sleep 600");
         let reply = client.bash(&format!("echo once >> count; sleep 1.1; {attack}; sleep 600"));
         assert!(reply.is_error, "{attack}");
         assert!(

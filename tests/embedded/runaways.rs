@@ -85,8 +85,7 @@ fn a_limit_that_cuts_a_result_is_a_failure_that_names_it() {
 fn no_worker_outlives_its_keeper() {
     let world = World::on(Backend::Sqlite);
     let mut client = world.serve();
-    let task = client.background("echo began; while :; do :; done");
-    eventually("it runs", || client.ok("get_task_output", json!({ "task_id": task }))["stdout"] == "began\n");
+    let task = client.background_after("began", "while :; do :; done");
     client.sh("true");
     let keeper = world.keeper("default").unwrap();
     let workers = crate::harness::run(std::process::Command::new("ps").args([

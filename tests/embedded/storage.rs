@@ -1,6 +1,7 @@
 //! Where a virtual project's files are kept.
 
 use std::fs;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::json;
 
@@ -57,16 +58,14 @@ fn a_crash_leaves_a_patch_whole_or_absent_and_two_servers_lose_nothing() {
 
         let files: String =
             (0..300).map(|number| format!("*** Add File: new/{number}\n+{}\n", "x".repeat(2000))).collect();
-        for delay in [0, 5, 20, 60, 150] {
+        let patch = json!({ "patch": format!("*** Begin Patch\n{files}*** End Patch") });
+        let journal = world.path("data/projects/default/sandbox/journal");
+        // Each look takes a microsecond or two, which spreads the kills over the commit.
+        for looks in [1, 2000, 10_000, 40_000, 100_000] {
             client.sh("rm -rf new");
-            let call = client
-                .begin("apply_patch", json!({ "patch": format!("*** Begin Patch\n{files}*** End Patch") }));
-            let journal = world.path("data/projects/default/sandbox/journal");
-            let started = std::time::Instant::now();
-            while !journal.exists() && started.elapsed().as_secs() < 20 {}
-            std::thread::sleep(std::time::Duration::from_millis(delay));
-            world.kill_keeper("default");
-            client.finish(call);
+            let seen = AtomicUsize::new(0);
+            let has_got_there = || journal.exists() && seen.fetch_add(1, Ordering::Relaxed) + 1 == looks;
+            world.kill_keeper_during(client, ("apply_patch", patch.clone()), &has_got_there);
             assert!(["0\n", "600300\n"].contains(&&*client.sh("cat new/* 2>/dev/null | wc -c")));
         }
     }

@@ -242,6 +242,16 @@ impl Client {
         self.call("bash", json!({ "command": command, "run_in_background": true })).get("task_id").to_owned()
     }
 
+    /// The same, once the task has printed this line. It then goes on with the command.
+    #[track_caller]
+    pub fn background_after(&mut self, line: &str, command: &str) -> String {
+        let task = self.background(&format!("echo {line}; {command}"));
+        eventually("the task has printed", || {
+            self.call("get_task_output", json!({ "task_id": task }))["stdout"] == format!("{line}\n")
+        });
+        task
+    }
+
     /// How many processes in the sandbox have exactly this command line.
     pub fn count(&mut self, command_line: &str) -> usize {
         self.sh("ps -eo args").lines().filter(|line| *line == command_line).count()

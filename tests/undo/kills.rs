@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Folder, GIT, confirm, restore};
 use crate::assert_has;
-use crate::harness::{BUSYBOX, Backend, Client, World};
+use crate::harness::{BUSYBOX, Backend, World};
 
 const FILL: &str = "mkdir d; for i in $(seq 600); do seq $i 999 > d/$i; done; echo old > ~/h";
 const SPOIL: &str = "for i in $(seq 600); do echo new > d/$i; done; echo new > ~/h; mkdir made";
@@ -16,22 +16,6 @@ const LOOK: &str = "ls -A . d | md5sum; cat d/* | md5sum";
 fn has_name(folder: &Path, start: &str) -> bool {
     let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.any(|entry| entry.file_name().to_string_lossy().starts_with(start))
-}
-
-/// Kills the keeper as soon as it has got this far, or else when the call is over.
-fn kill_during(
-    world: &World,
-    client: &mut Client,
-    (tool, arguments): (&str, Value),
-    has_got_there: &(dyn Fn() -> bool + Sync),
-) {
-    let call = client.begin(tool, arguments);
-    let keeper = world.keeper("default").unwrap();
-    std::thread::scope(|scope| {
-        let waiting = scope.spawn(|| client.finish(call));
-        while !has_got_there() && !waiting.is_finished() {}
-        crate::harness::kill(keeper);
-    });
 }
 
 #[test]
@@ -52,7 +36,7 @@ pub fn a_killed_restore_leaves_old_or_new_and_a_second_try_finishes() {
         let spoilt = client.bash(SPOIL);
         let (new, target) = (client.sh(LOOK), if is_whole { &base } else { &spoilt });
         let arguments = json!({ "checkpoint_id": target["checkpoint_id"], "confirm": true });
-        kill_during(&world, &mut client, ("restore_checkpoint", arguments), moment);
+        world.kill_keeper_during(&mut client, ("restore_checkpoint", arguments), moment);
         for number in 1..=600 {
             let text = fs::read_to_string(folder.join(number.to_string())).unwrap();
             assert!(text == "new\n" || text.ends_with("999\n"), "{number}: {text}");
@@ -73,7 +57,7 @@ fn a_restore_that_is_finished_later_spares_a_commit_made_meanwhile() {
     let made = client.bash(&format!("{GIT}; mkdir z; touch z/{{1000..9999}}; git init -q r; cd r; echo > a; git add a; git commit -qm agent"));
     let arguments = json!({ "checkpoint_id": made["checkpoint_id"], "confirm": true });
     // It deletes from the end.
-    kill_during(&world, &mut client, ("restore_checkpoint", arguments), &|| {
+    world.kill_keeper_during(&mut client, ("restore_checkpoint", arguments), &|| {
         !person.1.join("z/9999").exists()
     });
     // On a busy machine the kill may come too late, and the person finds nothing to work on.
@@ -106,7 +90,7 @@ pub fn a_killed_checkpoint_or_fork_leaves_nothing_in_the_way() {
     client.sh(FILL);
     let old = client.sh(LOOK);
     let disks = world.path("data/projects/default/disks");
-    kill_during(&world, &mut client, ("checkpoint", json!({ "label": "base" })), &|| {
+    world.kill_keeper_during(&mut client, ("checkpoint", json!({ "label": "base" })), &|| {
         has_name(&disks, "staged")
     });
     client.ok("checkpoint", json!({ "label": "base" }));
@@ -114,7 +98,7 @@ pub fn a_killed_checkpoint_or_fork_leaves_nothing_in_the_way() {
 
     let places = ["data/workspaces", "data/stores", "data/projects"].map(|place| world.path(place));
     let is_copying = || places.iter().any(|place| has_name(place, ".arriving"));
-    kill_during(&world, &mut client, ("fork_project", json!({ "new_name": "twin" })), &is_copying);
+    world.kill_keeper_during(&mut client, ("fork_project", json!({ "new_name": "twin" })), &is_copying);
     let again = client.call("fork_project", json!({ "new_name": "twin" }));
     if again.is_error {
         assert_has!(again.text, "exists already");

@@ -60,6 +60,8 @@ impl<'a> Folder<'a> {
     #[track_caller]
     fn sh(&self, script: &str) -> String {
         let mut shell = self.0.command_for("bash");
-        run(shell.args(["-ec", &format!("{GIT}; {script}")]).current_dir(&self.1)).ok()
+        // A `python3` on the PATH may be a version manager's script, which is slow to start.
+        let script = format!(r#"python3() {{ "$DSH_TEST_PYTHON" "$@"; }}; {GIT}; {script}"#);
+        run(shell.args(["-ec", &script]).current_dir(&self.1)).ok()
     }
 }

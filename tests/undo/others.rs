@@ -88,10 +88,7 @@ pub fn a_task_casts_doubt_only_while_it_is_at_work() {
     let world = World::new();
     let mut client = world.serve();
     client.sh("touch a b");
-    let idle = client.background("echo up; sleep 600");
-    eventually("it is up", || {
-        client.call("get_task_output", json!({ "task_id": idle })).text.contains("up\\n")
-    });
+    client.background_after("up", "sleep 600");
     assert_eq!(client.bash("rm a b")["changes_uncertain"], Value::Null);
     let made = client.bash("echo > new");
     assert!(made["changes_uncertain"].is_null() && !undo(&mut client, &made).is_error);

@@ -41,7 +41,8 @@ pub fn a_reply_says_what_changed() {
         recorded.contains(&format!(r#"{{"path":"/workspace/x/y/{number}","change":"created"}}"#))
     }));
 
-    let task = client.background("sleep 0.3; echo > late");
+    let task = client.background("until [ -e /tmp/go ]; do sleep 0.05; done; echo > late");
+    client.ok("write_file", json!({ "path": "/tmp/go", "content": "" }));
     assert_eq!(
         changed(&client.ok("get_task_output", json!({ "task_id": task, "wait": true }))),
         "created late"
