@@ -72,10 +72,12 @@ fn a_helper_that_sends_garbage_costs_at_most_one_call() {
 }
 
 /// A small filesystem, for as long as this is held.
-struct SmallDisk(PathBuf);
+struct SmallDisk<'a>(PathBuf, &'a World);
 
-impl Drop for SmallDisk {
+impl Drop for SmallDisk<'_> {
     fn drop(&mut self) {
+        // The world finds its keepers by their files on this disk.
+        self.1.keepers().into_iter().for_each(crate::harness::kill);
         run(as_root("umount").arg("--lazy").arg(&self.0));
     }
 }
@@ -84,7 +86,7 @@ impl Drop for SmallDisk {
 fn a_full_disk_under_the_trail_stops_all_effects_and_loses_nothing() {
     let world = World::new();
     world.ok(&["tools"]);
-    let disk = SmallDisk(world.path("data/projects"));
+    let disk = SmallDisk(world.path("data/projects"), &world);
     fs::create_dir(&disk.0).unwrap();
     run(as_root("mount").args(["-t", "tmpfs", "-o", "size=8m,mode=777", "tmpfs"]).arg(&disk.0)).ok();
     world.ok(&["create", "default", "--image", BUSYBOX]);

@@ -4,6 +4,7 @@ use std::fs::{self, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -45,6 +46,8 @@ pub(super) struct Process {
     pub tunnels: Tunnels,
     /// When a call or a task last ended.
     pub stirred: Mutex<Instant>,
+    /// The helper reports a task's end once, and writing it may fail just then, as on a full disk.
+    pub may_owe_outcomes: AtomicBool,
     /// Held for the length of a checkpoint, a restore or a fork. A stop waits for it.
     pub undoing: tokio::sync::Mutex<()>,
     /// Set once any restore that the last keeper left unfinished is over.
@@ -80,6 +83,7 @@ pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
         link,
         tunnels,
         stirred: Instant::now().into(),
+        may_owe_outcomes: false.into(),
         undoing: Default::default(),
         caught_up: Default::default(),
     });

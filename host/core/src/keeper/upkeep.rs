@@ -1,6 +1,7 @@
 //! What the keeper does unasked.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use dsh_protocol::message;
@@ -41,6 +42,7 @@ impl Process {
             let mut handled = self.settle_tasks(&helper).await;
             loop {
                 if let Err(fault) = handled {
+                    self.may_owe_outcomes.store(true, Relaxed);
                     tracing::warn!("{fault}");
                 }
                 let Ok(event) = message::read_raw(&mut events).await else { break };
@@ -67,6 +69,9 @@ impl Process {
             let (Some(helper), Ok(config)) = (self.link.current(), Config::load(&self.project.data)) else {
                 continue;
             };
+            if self.may_owe_outcomes.swap(false, Relaxed) && self.settle_tasks(&helper).await.is_err() {
+                self.may_owe_outcomes.store(true, Relaxed);
+            }
             self.witness.look_around(&helper, config.checkpoints).await;
             let stirred = Some(*lock(&self.stirred))
                 .filter(|_| self.database.open_tasks().is_ok_and(|open| open.is_empty()));
