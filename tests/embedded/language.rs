@@ -74,7 +74,11 @@ fn all_of_chuk_s_commands_are_there() {
         ("mkdir d; echo 'echo ran' > d/f; script d/f d/f", "ran\nran\n"),
         ("history", "    1  mkdir d;"),
         ("sleep 0.1", ""),
-        ("timings | head -2", " sleep\n"),
+        ("timings | awk '$3 == \"sleep\" { print $1, ($2 >= 100) }'", "1 1\n"),
+        (
+            "timings | awk 'NR > 2 && $2 > last { n++ } { last = $2 } END { print \"unsorted\", n + 0 }'",
+            "unsorted 0",
+        ),
         ("history -c", ""),
         ("history | wc -l", "1\n"),
         ("tree --noreport", "── f\n"),
