@@ -10,8 +10,6 @@ use serde_json::Value;
 
 /// The `dsh` command.
 pub mod cli {
-    pub use super::internal_role;
-
     /// Runs the command line that this process was given.
     pub fn main() -> super::ExitCode {
         super::BUNDLE.install();
