@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::PathBuf;
 
+use rustix::process::{Pid, getpriority_process};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use wasm_encoder::{ComponentSection, CustomSection};
 
 use crate::assert_has;
 use crate::harness::fixtures::{self, FileServer};
-use crate::harness::{Backend, World, repository};
+use crate::harness::{Backend, World, eventually, kill, paths_in, repository};
 
 fn how(mischief: &str) -> Value {
     json!({ "how": mischief })
@@ -52,7 +53,7 @@ fn a_plugin_that_misbehaves_costs_one_call() {
     let spinning = client.begin("misbehave", how("spin"));
     assert_eq!(client.sh("echo meanwhile"), "meanwhile\n");
     client.notify("notifications/cancelled", json!({ "requestId": spinning }));
-    crate::harness::eventually("it is stopped", || {
+    eventually("it is stopped", || {
         world.trail("default").iter().any(|[.., payload]| payload.contains("was cancelled"))
     });
 }
@@ -170,6 +171,30 @@ fn what_could_not_work_is_refused_at_once() {
         world.fails(&["plugin", "add", &world.write("p.wasm", slow), "--yes"]),
         "stopped at its limit of 1 s"
     );
+}
+
+#[test]
+fn the_compiler_in_the_background_gives_way_and_holds_up_no_call() {
+    let mut world = World::on(Backend::Sqlite);
+    world.variables.retain(|(name, _)| *name != "DSH_CACHE_DIR");
+    let client = world.serve();
+    let server = client.pid();
+    eventually("an entry is being made, and a call's compiler could take its lock", || {
+        paths_in(world.path("data/cache")).any(|path| {
+            path.extension().is_some_and(|end| end == "lock")
+                && !path.ends_with("built-in.lock")
+                && fs::File::open(&path).unwrap().try_lock().is_ok()
+                && !path.with_extension("cwasm").exists()
+        })
+    });
+    let children: String = paths_in(format!("/proc/{server}/task").into())
+        .filter_map(|thread| fs::read_to_string(thread.join("children")).ok())
+        .collect();
+    let compiler = children.trim().parse().unwrap();
+    eventually("the compiler has the lowest priority", || {
+        getpriority_process(Pid::from_raw(compiler)) == Ok(19)
+    });
+    kill(compiler);
 }
 
 #[test]

@@ -357,7 +357,7 @@ impl Drop for World {
     }
 }
 
-fn paths_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+pub fn paths_in(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 

@@ -10,7 +10,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, setpriority_process, setrlimit};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use wasmtime::component::Component;
@@ -29,6 +29,9 @@ const COMPILER_MEMORY_BYTES: u64 = 4 << 30;
 
 /// The oldest entries go when the cache is larger.
 const MAX_CACHE_BYTES: u64 = 2 << 30;
+
+/// As a value for `nice`.
+const LOWEST_PRIORITY: i32 = 19;
 
 const CHECKSUM_BYTES: usize = 32;
 
@@ -103,11 +106,16 @@ pub(super) async fn load<'a>(
     })
 }
 
-/// Starts compiling the built-in components that are not cached, and does not wait.
+/// Starts compiling the built-in components that are not cached, in time that nothing else wants,
+/// and does not wait.
 pub fn warm(data: &DataDir) -> Result<()> {
     let engine = engine()?;
     if bundled::get().components().any(|binary| !entry_path(data, &engine, binary.digest).exists()) {
-        data.command("compile").arg("--built-in").stderr(Stdio::null()).spawn().about(data.program())?;
+        let compiler =
+            data.command("compile").arg("--built-in").stderr(Stdio::null()).spawn().about(data.program())?;
+        if let Some(pid) = compiler.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            let _ = setpriority_process(Some(pid), LOWEST_PRIORITY);
+        }
     }
     Ok(())
 }
@@ -124,7 +132,12 @@ pub fn compile_here(data: &DataDir, built_in: bool) -> Result<()> {
     if built_in {
         let turn = stored::lock_file(&data.cache().join("built-in.lock"))?;
         if turn.try_lock().is_ok() {
-            bundled::get().components().try_for_each(|binary| compile(data, &engine, binary.bytes))?;
+            for binary in bundled::get().components() {
+                let path = entry_path(data, &engine, binary.digest);
+                // Let a call's compiler finish, but make none wait for this one, which a busy machine starves.
+                drop(lock_entry(&path)?);
+                compile(data, &engine, binary.bytes, &path)?;
+            }
         }
         return Ok(());
     }
@@ -138,20 +151,24 @@ pub fn compile_here(data: &DataDir, built_in: bool) -> Result<()> {
     });
     let mut component = Vec::new();
     std::io::stdin().read_to_end(&mut component).about("The component")?;
-    compile(data, &engine, &component)
+    let path = entry_path(data, &engine, &stored::digest(&component));
+    let _only_one_compiler = lock_entry(&path)?;
+    compile(data, &engine, &component, &path)
 }
 
-fn compile(data: &DataDir, engine: &Engine, component: &[u8]) -> Result<()> {
-    let path = entry_path(data, engine, &stored::digest(component));
-    let _only_one_compiler = stored::lock(&path.with_extension("lock"))?;
-    if read_entry(engine, &path).is_some() {
+fn lock_entry(path: &Path) -> Result<fs::File> {
+    stored::lock(&path.with_extension("lock"))
+}
+
+fn compile(data: &DataDir, engine: &Engine, component: &[u8], path: &Path) -> Result<()> {
+    if read_entry(engine, path).is_some() {
         return Ok(());
     }
     let code = engine
         .precompile_component(component)
         .map_err(|error| Fault::invalid(format!("The component is not valid: {error:#}.")))?;
     prune(data.cache());
-    stored::replace(&path, &[&Sha256::digest(&code)[..], &code].concat())
+    stored::replace(path, &[&Sha256::digest(&code)[..], &code].concat())
 }
 
 fn prune(cache: &Path) {
