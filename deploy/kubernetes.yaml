@@ -76,7 +76,7 @@ rules:
     verbs: [list]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
-    verbs: [create, delete]
+    verbs: [create, delete, get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -161,13 +161,90 @@ pub fn a_patch_from_git_gives_git_s_tree() {
 pub fn simultaneous_edits_all_land() {
     let world = World::new();
     let mut clients = [world.serve(), world.serve()];
-    clients[0].sh("for i in $(seq 0 19); do echo \"old $i;\"; done > shared");
+    clients[0].sh("for i in $(seq 0 99); do echo \"old $i;\"; done > shared");
     let edit = |line: usize| json!({ "path": "shared", "old_string": format!("old {line};"), "new_string": format!("new {line};") });
-    let calls: Vec<u64> = (0..20).map(|line| clients[line % 2].begin("edit_file", edit(line))).collect();
+    let calls: Vec<u64> = (0..100).map(|line| clients[line % 2].begin("edit_file", edit(line))).collect();
     for (line, call) in calls.into_iter().enumerate() {
         assert!(!clients[line % 2].finish(call).is_error);
     }
-    assert_eq!(clients[0].sh("cat shared"), (0..20).map(|line| format!("new {line};\n")).collect::<String>());
+    assert_eq!(
+        clients[0].sh("cat shared"),
+        (0..100).map(|line| format!("new {line};\n")).collect::<String>()
+    );
+    let attempts =
+        world.trail("default").iter().filter(|entry| entry[..2] == ["intent", "files.commit"]).count();
+    assert!(attempts <= 400, "{attempts}");
+}
+
+#[test]
+pub fn a_write_keeps_the_file_s_encoding() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("true");
+    let encodings: [fn(&str) -> Vec<u8>; 3] = [
+        |text| text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        |text| text.into(),
+    ];
+    for (name, encode) in ["little", "big", "marked"].into_iter().zip(encodings) {
+        fs::write(world.workspace(name), encode("\u{feff}é\n")).unwrap();
+        for (mode, content, whole) in [("append", "ü\n", "\u{feff}é\nü\n"), ("rewrite", "ß", "\u{feff}ß")]
+        {
+            client.ok("write_file", json!({ "path": name, "content": content, "mode": mode }));
+            assert_eq!(fs::read(world.workspace(name)).unwrap(), encode(whole));
+        }
+    }
+}
+
+#[test]
+pub fn what_the_person_changed_is_not_overwritten_unread() {
+    let world = World::new();
+    let mut client = world.serve();
+    let write = json!({ "path": "notes", "content": "agent\n", "overwrite": true });
+    client.ok("write_file", write.clone());
+    for _ in 0..2 {
+        fs::write(world.workspace("notes"), "agent\nperson\n").unwrap();
+        client.ok("edit_file", json!({ "path": "notes", "old_string": "agent", "new_string": "edit" }));
+        assert_has!(client.fails("write_file", write.clone()), "changed since you read it", "read_file");
+        assert_eq!(client.ok("read_file", json!({ "path": "notes" }))["content"], "edit\nperson\n");
+        // Its own changes are no news to it.
+        client.sh("echo more >> notes");
+        client.ok("write_file", write.clone());
+        client.ok("write_file", write.clone());
+    }
+}
+
+#[test]
+pub fn a_missing_name_s_look_alike_is_named() {
+    let world = World::new();
+    let mut client = world.serve();
+    let real = "cafe\u{301}/9.41\u{202f}AM.txt";
+    client.ok("write_file", json!({ "path": real, "content": "a\n" }));
+    let typed = "café/9.41 AM.txt";
+    for (tool, arguments) in [
+        ("read_file", json!({ "path": typed })),
+        ("search_files", json!({ "path": typed })),
+        ("edit_file", json!({ "path": typed, "old_string": "a", "new_string": "b" })),
+        ("apply_patch", json!({ "patch": format!("*** Update File: {typed}\n-a\n+b\n*** End Patch") })),
+    ] {
+        assert_has!(client.fails(tool, arguments), r#"look-alike: "cafe\u0301/9.41\u202fAM.txt""#);
+    }
+    assert!(!client.fails("read_file", json!({ "path": "other" })).contains("look-alike"));
+}
+
+#[test]
+pub fn a_search_ends_at_a_repository_s_edge_and_has_its_limits() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("mkdir -p repos/app/.git; echo '*' > repos/.gitignore; cd repos/app; echo out > .gitignore; echo needle | tee a out");
+    let found = client.ok("search_files", json!({ "pattern": "needle", "path": "repos/app" }));
+    assert_eq!(found["hits"], json!([{ "path": "repos/app/a", "line": 1, "text": "needle" }]));
+
+    client.ok("write_file", json!({ "path": "long", "content": "a".repeat(5 << 20) }));
+    let search = |pattern: &str| json!({ "pattern": pattern, "path": "long" });
+    assert_has!(client.fails("search_files", search("((a{100}){100}){100}")), "too large", "10000");
+    assert_has!(client.ok("search_files", search("(a{90}){100}b")).get("note"), "too long a line");
+    assert_eq!(client.ok("search_files", search("a{100}$"))["hits"][0]["line"], 1);
 }
 
 #[test]

@@ -146,6 +146,21 @@ pub fn a_port_is_reached_only_through_the_server_and_only_by_its_owner() {
         [404, 404]
     );
 
+    let opened =
+        server.get("/ports/default/8000/a?b", &[("authorization", &password), ("accept", "text/html")]);
+    let keyed = opened.header("location").to_owned();
+    assert!(keyed.starts_with("/ports/default/8000/.dsh-") && keyed.ends_with("/a?b"), "{keyed}");
+    let from_page = |path: &str| server.get(path, &[("origin", "null"), ("authorization", &password)]);
+    let own = from_page(&keyed);
+    assert_has!(own.body, "GET /a?b HTTP/1.1");
+    assert_eq!(own.header("access-control-allow-origin"), "null");
+    for page in [&own, &get("/ports/default/8000/", &password)] {
+        let policy = page.header("content-security-policy");
+        assert!(policy.starts_with("sandbox ") && !policy.contains("same-origin"), "{policy}");
+    }
+    assert_eq!(from_page("/ports/default/8000/").status, 403);
+    assert_eq!(from_page(&keyed.replace("/8000/", "/8001/")).header("location"), "/ports/default/8001/a?b");
+
     let mut socket = TcpStream::connect(server.address()).unwrap();
     let head = "GET /ports/default/8000/ HTTP/1.1\r\nHost: localhost\r\nConnection: upgrade\r\nUpgrade: echo";
     write!(socket, "{head}\r\nAuthorization: {password}\r\n\r\n").unwrap();

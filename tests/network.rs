@@ -1,12 +1,13 @@
-//! What a sandbox can reach. Every server here is the test's own, on loopback.
+//! What a sandbox can reach. Every server here is the test's own, on loopback or in a network namespace that it made.
 
 use std::fs;
 
 use serde_json::{Value, json};
 
 use crate::assert_has;
+use crate::harness::engine::PrivateEngine;
 use crate::harness::fixtures::FileServer;
-use crate::harness::{BUSYBOX, World, eventually, http_get};
+use crate::harness::{BUSYBOX, World, eventually, http_get, run};
 
 /// `localhost` is otherwise the sandbox's own.
 const THROUGH: &str = "export no_proxy= NO_PROXY=;";
@@ -96,6 +97,81 @@ pub fn a_refusal_says_what_to_ask_for_and_the_list_applies_at_once() {
     assert_has!(client.ok("read_traces", json!({})).text, "NETWORK.REFUSE");
     assert_has!(world.fails(&["create", "b", "--allow-host", "https://a.invalid/"]), "is not a host");
     assert_has!(world.fails(&["create", "b", "--allow-host", "a.invalid", "--network", "open"]), "Leave out");
+}
+
+/// Connecting a datagram socket only chooses a route, and sends nothing.
+const REACHABLE: &str = r#"
+import socket, sys
+for target in sys.argv[1:]:
+    address, port = target.split(":")
+    print(socket.socket(type=socket.SOCK_DGRAM).connect_ex((address, int(port))) == 0, end=" ")
+"#;
+
+#[test]
+fn an_open_network_has_no_route_to_private_addresses() {
+    let world = World::unprivileged();
+    let mut client = world.serve();
+    client.ok("write_file", json!({ "path": "reachable.py", "content": REACHABLE }));
+    let gateway = world.inspect("default")["NetworkSettings"]["Networks"]["dsh"]["Gateway"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let probe = format!(
+        "sudo python3 reachable.py 10.1.2.3:80 10.2.0.1:53 192.168.1.1:80 169.254.169.254:80 {gateway}:22"
+    );
+    let refused = client.bash(&probe);
+    assert_eq!(refused["stdout"], "False ".repeat(5));
+    assert_has!(refused.get("note"), "private address was refused", "security.private_addresses");
+
+    let settings = fs::read_to_string("/etc/resolv.conf").unwrap();
+    let resolvers =
+        settings.lines().filter_map(|line| line.strip_prefix("nameserver ")).filter(|it| !it.contains(':'));
+    let resolvers: Vec<_> = resolvers.map(|address| format!("{address}:53")).collect();
+    let allowed =
+        client.bash(&format!("python3 reachable.py 93.184.216.34:80 127.0.0.1:80 {}", resolvers.join(" ")));
+    assert_eq!(
+        (allowed.get("stdout"), &allowed["note"]),
+        (&*"True ".repeat(2 + resolvers.len()), &Value::Null)
+    );
+
+    world.set("default", "security.private_addresses = ['10.1.0.0/16']");
+    assert_eq!(client.sh(&probe), "True False False False False ");
+    world.set("default", "");
+    crate::harness::docker(&["restart", &world.container("default")]);
+    assert_eq!(client.sh(&probe), "False ".repeat(5));
+}
+
+/// A socket that is bound to an interface needs no route.
+const BOUND: &str = r#"#include <arpa/inet.h>
+#include <sys/socket.h>
+int main(int count, char **words) {
+    struct sockaddr_in to = { AF_INET, htons(9), { inet_addr(words[1]) } };
+    int sender = socket(AF_INET, SOCK_DGRAM, 0);
+    return setsockopt(sender, SOL_SOCKET, SO_BINDTODEVICE, "eth0", 5) ? 2 : sendto(sender, "", 1, 0, (void *)&to, sizeof to) < 0;
+}"#;
+
+#[test]
+fn of_an_engine_s_own_addresses_only_the_public_and_the_named_answer() {
+    let mut world = World::new().with_image(BUSYBOX);
+    let mut engine = PrivateEngine::rootful(&mut world);
+    world.write("site/index.html", "reached");
+    engine.serve_in_own_network(&["93.184.216.34", "10.9.8.7", "169.254.169.254"], "site");
+    let mut client = world.serve();
+    client.sh("true");
+    let source = world.write("bound.c", BOUND);
+    run(world.command_for("cc").args(["-static", &source, "-o"]).arg(world.workspace("bound"))).ok();
+    let mut reach = |address: &str| {
+        let reply = client.bash(&format!("wget -qO- http://{address}:8000/; ./bound {address}; echo $?"));
+        reply.get("stdout").to_owned()
+    };
+    eventually("the server is up", || reach("93.184.216.34") == "reached0\n");
+    assert_eq!([reach("10.9.8.7"), reach("169.254.169.254")], ["1\n", "1\n"]);
+    world.set("default", &format!("image = {BUSYBOX:?}\nsecurity.private_addresses = ['10.9.8.7']"));
+    assert_eq!([reach("10.9.8.7"), reach("169.254.169.254")], ["reached0\n", "1\n"]);
+
+    world.configure("security.runtime = 'another'");
+    assert_has!(world.run(&["create", "other"]).stderr, "also reaches private addresses");
+    drop(engine);
 }
 
 #[test]

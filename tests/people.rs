@@ -124,6 +124,27 @@ pub fn cp_carries_folders_and_binaries_both_ways() {
 }
 
 #[test]
+fn an_interrupted_copy_leaves_the_old_file() {
+    let world = World::new();
+    world.ok(&["exec", "truncate -s 4G /tmp/huge; mkdir in; echo old > in/file"]);
+    File::create(world.path("huge")).unwrap().set_len(4 << 30).unwrap();
+    world.write("out/file", "old\n");
+    for (from, to, folder) in
+        [(":/tmp/huge", "out/file", world.path("out")), ("huge", ":in/file", world.workspace("in"))]
+    {
+        let mut copy = world.command(&["cp", from, to]).spawn().unwrap();
+        let files = || fs::read_dir(&folder).unwrap().count();
+        eventually("it has begun", || files() == 2);
+        // An interrupt is ignored by what a shell has started in the background.
+        kill_process(Pid::from_child(&copy), if from == "huge" { Signal::TERM } else { Signal::INT })
+            .unwrap();
+        assert!(!copy.wait().unwrap().success());
+        eventually("nothing is left of it", || files() == 1);
+        assert_eq!(fs::read_to_string(folder.join("file")).unwrap(), "old\n");
+    }
+}
+
+#[test]
 pub fn shell_runs_a_script_file() {
     let world = World::new();
     world.write("job.sh", "\u{feff}read -r name\r\necho \"hello $name\" > said\r\ncat said; exit 3");

@@ -46,6 +46,10 @@ suite! {
         people::shell_runs_a_script_file,
         people::call_takes_the_path_of_mcp,
         secrets::a_secret_reaches_commands_and_shows_nowhere,
+        secrets::no_cut_shows_part_of_a_secret_and_no_mask_takes_its_place,
+        secrets::a_session_keeps_a_reference_and_no_value,
+        files::a_search_ends_at_a_repository_s_edge_and_has_its_limits,
+        files::a_missing_name_s_look_alike_is_named,
         secrets::a_blocked_command_is_refused_and_recorded,
         containment::an_idle_project_stops_and_a_busy_one_does_not,
         trail::traces_are_filtered_searched_and_paged,
@@ -72,6 +76,9 @@ suite! {
 suite! {
     in_a_folder, Folder, [
         files::an_edit_changes_nothing_outside_its_match,
+        files::a_write_keeps_the_file_s_encoding,
+        files::what_the_person_changed_is_not_overwritten_unread,
+        patches::whatever_git_prints_gives_git_s_tree,
         files::writing_takes_both_predecessors_arguments,
         files::a_patch_applies_whole_or_not_at_all,
         files::simultaneous_edits_all_land,
@@ -90,6 +97,7 @@ suite! {
 
 suite! {
     virtual_with_the_host_s_files, Sqlite, [
+        host_git::file_tools_reach_no_hook_either,
         undo::an_edit_during_a_slow_command_survives_its_undo,
         undo::a_replaced_folder_is_noticed_at_the_next_call,
         undo::a_loss_in_a_mount_is_named_by_the_call_and_by_its_undo,

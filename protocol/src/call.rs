@@ -64,6 +64,7 @@ calls! {
         process::Sessions -> Vec<process::Session>,
         process::GetSession -> process::Session,
         files::Stat -> files::Info,
+        files::ReadLink -> Option<String>,
         files::Read -> files::Contents,
         files::SeekLine -> u64,
         files::List -> files::Listing,
@@ -71,12 +72,13 @@ calls! {
         files::Pack -> files::Packing,
         files::Follow -> (),
         files::Fingerprint -> u64,
+        files::Reclaim -> (),
     }
     once {
         process::Run -> (),
         process::Write -> (),
         process::DestroySession -> (),
-        files::Commit -> (),
+        files::Commit -> Option<files::Written>,
         files::Unpack -> (),
     }
 }

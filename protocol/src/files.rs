@@ -7,6 +7,12 @@ use crate::Fault;
 /// The most data in one [`Read`] or [`Commit`].
 pub const MAX_DATA: u64 = 32 << 20;
 
+/// The mode of a [`Change`] that makes a symlink, as in git.
+pub const SYMLINK_MODE: u32 = 0o120_000;
+
+/// The mode bits that have a program run as its owner or its group.
+pub const SET_ID: u32 = 0o6000;
+
 /// The most hits of a [`Search`] and entries of a [`List`].
 pub const MAX_RESULTS: u32 = 10_000;
 
@@ -31,6 +37,12 @@ pub struct Info {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stat {
+    pub path: String,
+}
+
+/// The answer is nothing unless the path is a symlink.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ReadLink {
     pub path: String,
 }
 
@@ -81,6 +93,9 @@ pub struct Search {
     pub pattern: Option<String>,
     pub glob: Option<String>,
     pub limit: u32,
+    /// Names and values, to be masked before a long line is cut.
+    #[serde(default)]
+    pub secrets: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -130,6 +145,15 @@ pub struct Change {
 }
 
 impl Change {
+    /// Whether it asks for a folder to go, if the commit leaves it empty.
+    pub fn prunes_folder(&self) -> bool {
+        matches!(self.action, Action::Delete) && self.path.ends_with('/')
+    }
+
+    pub fn makes_symlink(&self) -> bool {
+        matches!(self.action, Action::Write(_)) && self.mode == Some(SYMLINK_MODE)
+    }
+
     /// Fails unless a file of this version, or none, is what it expects.
     pub fn check(&self, version: Option<&str>) -> Result<(), Fault> {
         let problem = match (&self.expect, version) {
@@ -145,7 +169,13 @@ impl Change {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Commit {
     pub changes: Vec<Change>,
+    /// Whether to answer with [`Written`].
+    #[serde(default)]
+    pub tell_written: bool,
 }
+
+/// For each change of a [`Commit`] that left a file, that file's real path and its version.
+pub type Written = Vec<Option<(String, String)>>;
 
 /// Copies out. After the answer comes an [`archive`](crate::archive) of the path.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -180,4 +210,11 @@ pub struct Follow {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub path: String,
+}
+
+/// Makes what tasks have left in host folders harmless and the user's own, without waiting for a quiet moment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reclaim {
+    /// Whether the sandbox is about to stop, so that none of its servers needs its own files any more.
+    pub is_final: bool,
 }

@@ -20,7 +20,7 @@ pub use call::{Answer, Call, Request};
 pub use fault::{Fault, FaultKind, reason, root_cause};
 
 /// Raised with every addition, so that two builds can tell which is newer.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 
 /// Where the helper's volume is mounted. It holds the helper, task logs, sessions and the journal.
 pub const STATE_DIR: &str = "/.dsh";

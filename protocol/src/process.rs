@@ -23,12 +23,30 @@ pub struct Launch {
     pub secrets: Vec<String>,
     /// Whether the way out is the helper's proxy.
     pub proxy: bool,
+    /// Those that an open network may reach. Nothing if it is closed.
+    #[serde(default)]
+    pub private_addresses: Option<Vec<String>>,
+    /// Those that the sandbox can write.
+    #[serde(default)]
+    pub host_folders: Vec<HostFolder>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostFolder {
+    pub path: String,
+    /// Whether the person works in it, as they do not in a workspace that dsh made.
+    pub is_persons: bool,
 }
 
 impl Launch {
-    pub fn mask(&self) -> Mask {
+    /// Names and values.
+    pub fn secret_values(&self) -> impl Iterator<Item = (&str, &str)> {
         let named = |name| self.environment.get_key_value(name);
-        Mask::new(self.secrets.iter().filter_map(named).map(|(name, value)| (&**name, &**value)))
+        self.secrets.iter().filter_map(named).map(|(name, value)| (&**name, &**value))
+    }
+
+    pub fn mask(&self) -> Mask {
+        Mask::new(self.secret_values())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Calls about the sandbox as a whole.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -59,4 +59,20 @@ pub enum DiskChanges {
     /// Whatever has a change time from this one on, in milliseconds.
     Since(i64),
     Paths(BTreeSet<String>),
+}
+
+/// What the helper's `fence` role is told.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Fence {
+    /// The first that holds an address counts, and one in none is allowed.
+    pub ranges: Vec<AddressRule>,
+    /// They may be asked on port 53. If they are not known, root may ask any address, since the engine asks as root.
+    pub resolvers: Option<Vec<IpAddr>>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct AddressRule {
+    pub start: IpAddr,
+    pub bits: u8,
+    pub is_allowed: bool,
 }

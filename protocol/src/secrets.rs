@@ -36,9 +36,8 @@ impl Mask {
     pub fn new<'a>(secrets: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let mut forms = Vec::new();
         for (name, value) in secrets.into_iter().filter(|(_, value)| !value.is_empty()) {
-            let lines = value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_LENGTH);
             let escaped = value.replace('\\', r"\\").replace('"', "\\\"");
-            let values = lines.chain([value, &escaped]);
+            let values = parts(value).chain([escaped.as_str()]);
             forms.extend(values.map(|value| (value.to_owned(), format!("[secret {name}]"))));
         }
         forms.sort();
@@ -57,20 +56,49 @@ impl Mask {
         String::from_utf8_lossy(&self.render(text.as_bytes(), 0, text.len()).0).into_owned().into()
     }
 
+    /// For part of a file, ahead of cutting or numbering it: every line stays a line, and the start of a secret
+    /// at the very end counts as one. Nothing if there is nothing to mask.
+    pub fn apply_by_line(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        let mut found = self.find(bytes, bytes.len());
+        let open = self.open_end(bytes);
+        if open >= MIN_LINE_LENGTH {
+            let start = bytes.len() - open;
+            let (_, stand_in) =
+                self.0.iter().find(|(value, _)| value.as_bytes().starts_with(&bytes[start..]))?;
+            found.push((start, Reverse(bytes.len()), stand_in));
+            found.sort();
+        }
+        found.first()?;
+        let mut masked = Vec::with_capacity(bytes.len());
+        let mut from = 0;
+        for (start, Reverse(end), stand_in) in found {
+            if end > from {
+                let start = start.max(from);
+                masked.extend(&bytes[from..start]);
+                let lines = memchr::memchr_iter(b'\n', &bytes[start..end]).count() + 1;
+                masked.extend(vec![stand_in; lines].join("\n").bytes());
+                from = end;
+            }
+        }
+        masked.extend(&bytes[from..]);
+        Some(masked)
+    }
+
+    /// A mask that stands in these bytes, as it does in text that was copied from a reply.
+    pub fn stand_in_within(&self, bytes: &[u8]) -> Option<&str> {
+        let mut stand_ins = self.0.iter().map(|(_, stand_in)| stand_in.as_str());
+        self.0.first().and_then(|_| memmem::find(bytes, b"[secret "))?;
+        stand_ins.find(|stand_in| memmem::find(bytes, stand_in.as_bytes()).is_some())
+    }
+
     pub fn filter(&self) -> Filter {
         Filter { mask: self.clone(), ..Filter::default() }
     }
 
     /// Masks `bytes[from..until]`, and on to the end of a secret that starts before `until`. Returns where it stopped.
     fn render(&self, bytes: &[u8], mut from: usize, until: usize) -> (Vec<u8>, usize) {
-        let mut found = Vec::new();
-        for (value, stand_in) in self.0.iter() {
-            let starts = memmem::find_iter(bytes, value).take_while(|start| *start < until);
-            found.extend(starts.map(|start| (start, Reverse(start + value.len()), stand_in)));
-        }
-        found.sort();
         let mut masked = Vec::with_capacity(bytes.len());
-        for (start, Reverse(end), stand_in) in found {
+        for (start, Reverse(end), stand_in) in self.find(bytes, until) {
             if end > from {
                 masked.extend(&bytes[from..start.max(from)]);
                 masked.extend(stand_in.bytes());
@@ -81,6 +109,17 @@ impl Mask {
         (masked, until.max(from))
     }
 
+    /// The secrets that start before `until`, in order, and the longer first.
+    fn find(&self, bytes: &[u8], until: usize) -> Vec<(usize, Reverse<usize>, &str)> {
+        let mut found = Vec::new();
+        for (value, stand_in) in self.0.iter() {
+            let starts = memmem::find_iter(bytes, value).take_while(|start| *start < until);
+            found.extend(starts.map(|start| (start, Reverse(start + value.len()), stand_in.as_str())));
+        }
+        found.sort();
+        found
+    }
+
     /// The length of the longest end of `bytes` that more bytes could make a secret of.
     fn open_end(&self, bytes: &[u8]) -> usize {
         let longest = |value: &[u8]| {
@@ -89,6 +128,12 @@ impl Mask {
         };
         self.0.iter().filter_map(|(value, _)| longest(value.as_bytes())).map(<[u8]>::len).max().unwrap_or(0)
     }
+}
+
+/// All by which a secret is known: the whole, and then its long lines.
+pub fn parts(value: &str) -> impl Iterator<Item = &str> {
+    let lines = value.lines().map(str::trim).filter(|line| line.len() >= MIN_LINE_LENGTH);
+    std::iter::once(value).chain(lines)
 }
 
 /// It shows no value.
@@ -143,6 +188,16 @@ mod tests {
         ] {
             assert_eq!(mask.apply(text), masked);
         }
+    }
+
+    #[test]
+    fn a_file_keeps_its_lines_and_a_cut_secret_stays_hidden() {
+        let mask = Mask::new([("K", "first-line-of-the-key\nend")]);
+        let masked =
+            |text: &str| mask.apply_by_line(text.as_bytes()).map(|it| String::from_utf8(it).unwrap());
+        assert_eq!(masked("k=first-line-of-the-key\nend\nb").unwrap(), "k=[secret K]\n[secret K]\nb");
+        assert_eq!(masked("k=first-line-of-the-").unwrap(), "k=[secret K]");
+        assert_eq!(masked("first"), None);
     }
 
     #[test]

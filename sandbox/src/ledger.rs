@@ -12,7 +12,7 @@ use dsh_protocol::{Fault, Request};
 use indexmap::IndexMap;
 use tokio::sync::{Notify, watch};
 
-use crate::sessions::{self, Sessions, State};
+use crate::sessions::{self, References, Sessions, State};
 use crate::task::{self, Sentence, Task};
 use crate::{answer, epoch_ms, lock, refuse};
 
@@ -134,10 +134,14 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
         let mask = start.launch.mask();
         let command: String = mask.apply(&start.script).chars().take(COMMAND_CHARS).collect();
         let state = match &start.session {
-            Some(id) => self.sessions.enter(self.vouch(id), &command)?,
+            Some(id) => {
+                let stored = Arc::unwrap_or_clone(self.sessions.enter(self.vouch(id), &command)?);
+                let references = References::of(&start.launch);
+                Arc::new(stored.rewritten(&|text, _| references.resolve(text)))
+            }
             None => Arc::default(),
         };
-        let directory = state.directory().unwrap_or_else(|| start.launch.directory.clone());
+        let directory = directory_of(&*state, start);
         let info = wire::Task {
             id: start.id.clone(),
             command,
@@ -270,10 +274,14 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
         task.update(output_closed, |info| {
             (info.status, info.exit_code) = (status, exit_code);
             info.duration_ms = started.elapsed().as_millis() as u64;
-            if let Some(state) = after {
-                info.directory = state.directory().unwrap_or_else(|| start.launch.directory.clone());
+            if let Some(mut state) = after {
+                info.directory = directory_of(&state, start);
                 info.state_changed = !start.background && state.differs_from(&before);
                 if info.state_changed || (!start.background && start.session.is_some()) {
+                    let references = References::of(&start.launch);
+                    if !references.is_empty() {
+                        state = state.rewritten(&|text, kind| references.insert(text, kind));
+                    }
                     notes.extend(self.sessions.save(&info.session, &info.command, state).err());
                 }
             }
@@ -319,4 +327,9 @@ impl<C: Clone + Send + Sync + 'static, S: State> Ledger<C, S> {
             task.delete();
         }
     }
+}
+
+fn directory_of(state: &impl State, start: &Start) -> String {
+    let own = state.directory().map(|directory| start.launch.mask().apply(&directory).into_owned());
+    own.unwrap_or_else(|| start.launch.directory.clone())
 }

@@ -2,16 +2,18 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use dsh_protocol::Fault;
 use dsh_protocol::files::{Found, Hit, Kind, MAX_RESULTS, Search};
+use dsh_protocol::secrets::Mask;
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use regex_syntax::hir::{Hir, HirKind};
 
 use crate::lock;
 
@@ -19,6 +21,13 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 /// A file with a line longer than this counts as unreadable.
 const MAX_LINE_BYTES: usize = 16 << 20;
+
+/// The most characters and classes in a pattern, with its counted repeats written out.
+const MAX_PATTERN_SIZE: usize = 10_000;
+
+/// Nothing can stop the matcher within a line, where it takes at worst the pattern's size in steps for each byte.
+/// So a large pattern gets shorter lines.
+const MAX_STEPS_PER_LINE: usize = 1 << 30;
 
 /// A longer line is cut to this much around its first match.
 const SHOWN_BYTES: usize = 300;
@@ -34,9 +43,11 @@ pub struct Hunt {
     pattern: Option<RegexMatcher>,
     glob: Option<Glob>,
     limit: usize,
+    max_line_bytes: usize,
+    mask: Mask,
     deadline: Instant,
     hits: Mutex<Vec<Hit>>,
-    cut_short: AtomicBool,
+    cut_short: Arc<AtomicBool>,
     unreadable: AtomicU64,
 }
 
@@ -47,7 +58,58 @@ pub struct Hunter<'a> {
     pattern: Option<RegexMatcher>,
 }
 
-fn compile_pattern(pattern: &str) -> Result<RegexMatcher, Fault> {
+/// Ends a search when it is dropped, as it is when the caller leaves.
+#[derive(Default)]
+pub struct Interest(Arc<AtomicBool>);
+
+/// What a search gets of an [`Interest`].
+pub struct Stop(Arc<AtomicBool>);
+
+/// A file that ends early when its search is over.
+struct Until<'a, R>(&'a Hunt, R);
+
+impl Interest {
+    pub fn stop(&self) -> Stop {
+        Stop(self.0.clone())
+    }
+}
+
+impl Drop for Interest {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl<R: io::Read> io::Read for Until<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.is_over() { Err(io::ErrorKind::TimedOut.into()) } else { self.1.read(buffer) }
+    }
+}
+
+fn size_of_pattern(pattern: &Hir) -> usize {
+    match pattern.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Capture(group) => size_of_pattern(&group.sub),
+        HirKind::Repetition(repeat) => {
+            size_of_pattern(&repeat.sub).saturating_mul(repeat.max.unwrap_or(repeat.min).max(1) as usize)
+        }
+        HirKind::Concat(parts) | HirKind::Alternation(parts) => {
+            parts.iter().map(size_of_pattern).fold(0, usize::saturating_add)
+        }
+        HirKind::Empty | HirKind::Class(_) | HirKind::Look(_) => 1,
+    }
+}
+
+/// With its size.
+fn compile_pattern(pattern: &str) -> Result<(RegexMatcher, usize), Fault> {
+    let too_large = || {
+        Fault::limit(format!(
+            "The pattern is too large: with its {{n}} repeats written out, it may have {MAX_PATTERN_SIZE} characters. Use + or *."
+        ))
+    };
+    if pattern.len() > 4 * MAX_PATTERN_SIZE {
+        return Err(too_large());
+    }
     let invalid = |error: &dyn std::fmt::Display| {
         let error = error.to_string();
         let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
@@ -56,12 +118,19 @@ fn compile_pattern(pattern: &str) -> Result<RegexMatcher, Fault> {
         ))
     };
     // The matcher wraps the pattern in a group, which would let `a)(b` through.
-    regex_syntax::ast::parse::Parser::new().parse(pattern).map_err(|error| invalid(&error))?;
+    let parsed = regex_syntax::ParserBuilder::new().utf8(false).build().parse(pattern);
+    let size = size_of_pattern(&parsed.map_err(|error| invalid(&error))?);
+    if size > MAX_PATTERN_SIZE {
+        return Err(too_large());
+    }
     RegexMatcherBuilder::new()
         .multi_line(true)
         .crlf(true)
         .line_terminator(Some(b'\n'))
+        .size_limit(16 << 20)
+        .dfa_size_limit(16 << 20)
         .build(pattern)
+        .map(|matcher| (matcher, size))
         .map_err(|error| invalid(&error))
 }
 
@@ -91,8 +160,11 @@ impl Hunter<'_> {
                 _ = hunt.add(path, 0, String::new())
             }
             Some(pattern) if kind == Kind::File && hunt.wants(path) => {
-                let sink = sinks::Bytes(|line, text| Ok(hunt.add(path, line, excerpt(pattern, text))));
-                if open().and_then(|file| self.searcher.search_reader(pattern, file, sink)).is_err() {
+                let shown = |text: &[u8]| excerpt(pattern, &hunt.mask, text);
+                let sink = sinks::Bytes(|line, text| Ok(hunt.add(path, line, shown(text))));
+                let searched =
+                    open().and_then(|file| self.searcher.search_reader(pattern, Until(hunt, file), sink));
+                if searched.is_err() && !hunt.is_over() {
                     hunt.count_unreadable();
                 }
             }
@@ -102,23 +174,27 @@ impl Hunter<'_> {
 }
 
 impl Hunt {
-    pub fn new(Search { path, pattern, glob, limit }: &Search, is_folder: bool) -> Result<Self, Fault> {
+    pub fn new(search: &Search, is_folder: bool, Stop(cut_short): Stop) -> Result<Self, Fault> {
+        let Search { path, pattern, glob, limit, secrets } = search;
         let root = Path::new(path);
         let base = root.parent().filter(|_| !is_folder).unwrap_or(root);
+        let (pattern, size) = pattern.as_deref().map(compile_pattern).transpose()?.unzip();
         Ok(Self {
-            pattern: pattern.as_deref().map(compile_pattern).transpose()?,
+            pattern,
+            max_line_bytes: MAX_LINE_BYTES.min(MAX_STEPS_PER_LINE / size.unwrap_or(1).max(1)),
+            mask: Mask::new(secrets.iter().map(|(name, value)| (&**name, &**value))),
             glob: glob.as_deref().map(|glob| compile_glob(glob, base)).transpose()?,
             limit: MAX_RESULTS.min(*limit) as usize,
             deadline: Instant::now() + TIME_LIMIT,
             hits: Mutex::default(),
-            cut_short: AtomicBool::new(false),
+            cut_short,
             unreadable: AtomicU64::new(0),
         })
     }
 
     pub fn hunter(&self) -> Hunter<'_> {
         let mut builder = SearcherBuilder::new();
-        builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES));
+        builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(self.max_line_bytes));
         Hunter { hunt: self, searcher: builder.build(), pattern: self.pattern.clone() }
     }
 
@@ -137,7 +213,11 @@ impl Hunt {
     pub fn finish(self) -> Found {
         let mut hits = std::mem::take(&mut *lock(&self.hits));
         hits.sort_unstable();
-        Found { hits, complete: !self.cut_short.into_inner(), unreadable: self.unreadable.into_inner() }
+        Found {
+            hits,
+            complete: !self.cut_short.load(Ordering::Relaxed),
+            unreadable: self.unreadable.into_inner(),
+        }
     }
 
     fn wants(&self, path: &Path) -> bool {
@@ -162,13 +242,16 @@ impl Hunt {
     }
 }
 
-fn excerpt(pattern: &RegexMatcher, line: &[u8]) -> String {
+fn excerpt(pattern: &RegexMatcher, mask: &Mask, line: &[u8]) -> String {
+    let masked = mask.apply_by_line(line);
+    let line = masked.as_deref().unwrap_or(line);
     let line = line.strip_suffix(b"\n").unwrap_or(line);
     let line = String::from_utf8_lossy(line.strip_suffix(b"\r").unwrap_or(line));
     if line.len() <= SHOWN_BYTES {
         return line.into_owned();
     }
-    let at = pattern.find(line.as_bytes()).ok().flatten().map_or(0, |found| found.start());
+    let found = pattern.find(line.as_bytes()).ok().flatten().map(|found| found.start());
+    let at = found.or_else(|| line.find("[secret ")).unwrap_or(0);
     let start = line.floor_char_boundary(at.saturating_sub(SHOWN_BYTES / 3));
     let end = line.floor_char_boundary(start + SHOWN_BYTES);
     let mark = |cut: bool| if cut { "…" } else { "" };

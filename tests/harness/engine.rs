@@ -15,6 +15,7 @@ pub struct PrivateEngine {
     folder: PathBuf,
     script: String,
     process: Option<Child>,
+    server: Option<Child>,
 }
 
 impl PrivateEngine {
@@ -41,7 +42,7 @@ impl PrivateEngine {
     fn new(world: &mut World, script: String) -> Self {
         world.write("daemon.json", r#"{"runtimes": {"another": {"path": "runc"}}}"#);
         world.variables.push(("DOCKER_HOST", format!("unix://{}", world.path("engine.sock").display())));
-        let mut engine = Self { folder: world.folder.path().to_owned(), script, process: None };
+        let mut engine = Self { folder: world.folder.path().to_owned(), script, process: None, server: None };
         engine.start();
         docker(&["save", "-o", &world.path("image.tar").display().to_string(), BUSYBOX]);
         run(engine.as_root("docker -H unix://$PWD/engine.sock load -i image.tar").stdin(Stdio::null())).ok();
@@ -63,7 +64,23 @@ impl PrivateEngine {
         self.process = Some(process);
     }
 
+    /// Gives the engine's namespace these addresses, and serves a folder of the world's on port 8000 there.
+    pub fn serve_in_own_network(&mut self, addresses: &[&str], folder: &str) {
+        let add: String =
+            addresses.iter().map(|address| format!("ip address add {address} dev lo; ")).collect();
+        let python = std::env::var("DSH_TEST_PYTHON").unwrap();
+        // It would look up its own name, and each client's.
+        let serve = "import http.server as h, socketserver as s; s.TCPServer((str(), 8000), h.SimpleHTTPRequestHandler).serve_forever()";
+        let inside = format!("ip link set lo up; {add}cd {folder}; exec {python} -c \"{serve}\"");
+        let script = format!("echo $$ > server.pid; exec nsenter -n -t $(cat engine.pid) sh -ec '{inside}'");
+        self.server = Some(self.as_root(&script).stderr(Stdio::null()).spawn().unwrap());
+    }
+
     pub fn stop(&mut self) {
+        if let Some(mut server) = self.server.take() {
+            run(&mut self.as_root("kill $(cat server.pid)"));
+            let _ = server.wait();
+        }
         if let Some(mut process) = self.process.take() {
             run(&mut self.as_root("kill $(cat engine.pid)"));
             let _ = process.wait();

@@ -8,13 +8,14 @@ mod files;
 mod limits;
 pub mod preset;
 mod sandbox;
+pub mod script;
 mod store;
 mod tasks;
 mod tree;
 pub mod worker;
 
 pub use limits::Limits;
-pub use sandbox::{Bind, Plan, Sandbox, Seed};
+pub use sandbox::{Bind, Plan, Sandbox, Seed, keep_only};
 pub use store::{Bucket, Edit, Node, Storage, Store};
 
 /// How every message about what the embedded shell cannot do ends.

@@ -8,13 +8,14 @@ use std::{fs, io};
 use dsh_protocol::mux::{self, Channel};
 use dsh_protocol::sandbox::{Event, Greeting};
 use dsh_protocol::{Fault, REVISION, Request, message};
+use dsh_sandbox::search::Interest;
 use dsh_sandbox::{answer, check_format, refuse};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::files::Files;
 use crate::limits::{Access, Limits};
-use crate::store::{Folder, S3, Sqlite, Storage, Store};
+use crate::store::{Edit, Folder, S3, Sqlite, Storage, Store};
 use crate::tasks::Tasks;
 use crate::tree::{Last, Mount, Tree, parent, tidy};
 
@@ -31,6 +32,8 @@ pub struct Plan {
     /// Where a bucket is mounted.
     pub workspace: String,
     pub binds: Vec<Bind>,
+    /// Paths that tell the person's git what to run. They cannot be changed, nor moved with a folder above them.
+    pub guarded: Vec<String>,
     /// Folders that are made if they are missing.
     pub folders: Vec<String>,
     pub seeds: Vec<Seed>,
@@ -135,13 +138,18 @@ impl Sandbox {
             Request::Write(_) => refuse(&mut channel, crate::tasks::no_terminal()).await,
 
             Request::Stat(call) => answer(channel, call, |call| files.run(|files| files.stat(call))).await,
+            Request::ReadLink(call) => {
+                answer(channel, call, |call| files.run(|files| files.read_link(call))).await
+            }
             Request::Read(call) => answer(channel, call, |call| files.run(|files| files.read(call))).await,
             Request::SeekLine(call) => {
                 answer(channel, call, |call| files.run(|files| files.seek_line(call))).await
             }
             Request::List(call) => answer(channel, call, |call| files.run(|files| files.list(call))).await,
             Request::Search(call) => {
-                answer(channel, call, |call| files.run(|files| files.search(call))).await
+                let interest = Interest::default();
+                let stop = interest.stop();
+                answer(channel, call, |call| files.run(|files| files.search(call, stop))).await
             }
             Request::Commit(call) => {
                 answer(channel, call, |call| files.run(|files| files.commit(call))).await
@@ -163,6 +171,21 @@ impl Sandbox {
             }
         }
     }
+}
+
+/// Erases all from a database of files but this folder and what is in it.
+pub fn keep_only(database: &Path, folder: &str) -> io::Result<()> {
+    let store = Sqlite::open(Some(database))?;
+    store.erase_what_is_removed()?;
+    let mut above = String::new();
+    for kept in tidy(folder).split('/').filter(|name| !name.is_empty()) {
+        let inside = |name: &str| format!("{above}/{name}").trim_start_matches('/').to_owned();
+        for (name, _) in store.list(&above)?.into_iter().filter(|(name, _)| name != kept) {
+            store.edit(&inside(&name), Edit::Remove)?;
+        }
+        above = inside(kept);
+    }
+    store.empty_log()
 }
 
 fn open_files(plan: &Plan) -> Result<Files, Fault> {
@@ -190,7 +213,7 @@ fn open_files(plan: &Plan) -> Result<Files, Fault> {
         // A file in the way is the agent's own doing, and must not keep it from putting that right.
         let _ = bare.make_folder(folder, true);
     }
-    let tree = bare.with_mounts(mounts);
+    let tree = bare.with_mounts(mounts).guarding(&plan.guarded);
 
     let sown = plan.state.join(SOWN);
     if !on_disk || !sown.exists() {

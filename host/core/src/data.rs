@@ -199,6 +199,10 @@ pub fn platform_folder(variable: &str, default: &str) -> Option<PathBuf> {
     if cfg!(target_os = "macos") {
         return Some(env::home_dir()?.join("Library/Application Support"));
     }
+    xdg_folder(variable, default)
+}
+
+pub fn xdg_folder(variable: &str, default: &str) -> Option<PathBuf> {
     let named = env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
     named.or_else(|| Some(env::home_dir()?.join(default)))
 }

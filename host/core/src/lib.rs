@@ -22,6 +22,8 @@ mod history;
 
 mod backend;
 
+mod git;
+
 mod users;
 
 mod project;
@@ -37,7 +39,7 @@ mod surroundings;
 mod typed;
 
 mod bundled;
-mod script;
+mod json_outline;
 mod stored;
 mod text;
 

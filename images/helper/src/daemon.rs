@@ -11,6 +11,7 @@ use dsh_protocol::{Fault, REVISION, Request, STATE_DIR, message};
 use dsh_sandbox::{answer, check_format, refuse};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
+use tokio::task::JoinHandle;
 
 use crate::files::Files;
 use crate::ports::Ports;
@@ -92,14 +93,25 @@ impl Daemon {
     /// Looks for what no event reports. An idle sandbox costs no CPU.
     async fn patrol(self: Arc<Self>) {
         let mut scanned = Instant::now();
+        let mut walk = None;
         loop {
             let busy = self.tasks.ledger.is_busy();
             tokio::select! {
                 () = tokio::time::sleep(PATROL_INTERVAL), if busy => {}
+                () = tokio::time::sleep(PATROL_INTERVAL), if self.tasks.reclaimer.due().is_some() => {}
                 // The pause lets the reply to a task that just ended go first.
                 () = self.tasks.ledger.stirred() => tokio::time::sleep(Duration::from_millis(1)).await,
             }
             self.tasks.relieve_pressure().await;
+            if self.tasks.reclaimer.due().is_some_and(|due| due <= Instant::now())
+                && walk.as_ref().is_none_or(JoinHandle::is_finished)
+            {
+                let tasks = self.tasks.clone();
+                walk =
+                    Some(tokio::spawn(
+                        async move { tasks.reclaimer.walk(false, tasks.ledger.is_busy()).await },
+                    ));
+            }
             // A scan takes longer than most commands do, and with no task alive nothing new can be listening.
             let is_due = if self.tasks.ledger.is_busy() {
                 scanned.elapsed() >= PATROL_INTERVAL
@@ -135,17 +147,24 @@ impl Daemon {
             Request::Activities(call) => answer(channel, call, |call| tasks.activities(call)).await,
 
             Request::Stat(call) => answer(channel, call, |call| files.reading(call, files::stat)).await,
+            Request::ReadLink(call) => {
+                answer(channel, call, |call| files.reading(call, files::read_link)).await
+            }
             Request::Read(call) => answer(channel, call, |call| files.reading(call, files::read)).await,
             Request::SeekLine(call) => {
                 answer(channel, call, |call| files::as_user(call, files::seek_line)).await
             }
             Request::List(call) => answer(channel, call, |call| files::as_user(call, files::list)).await,
-            Request::Search(call) => answer(channel, call, |call| files::as_user(call, files::search)).await,
+            Request::Search(call) => answer(channel, call, files::search).await,
             Request::Commit(call) => answer(channel, call, |call| files.commit(call)).await,
             Request::Measure(call) => {
                 answer(channel, call, |call| files::as_user(call, files::measure)).await
             }
             Request::Fingerprint(call) => answer(channel, call, files::fingerprint).await,
+            Request::Reclaim(call) => {
+                tasks.reclaimer.walk(call.is_final, tasks.ledger.is_busy()).await;
+                answer(channel, call, async |_| Ok(())).await
+            }
             Request::Follow(call) => files::follow(call, channel).await,
             Request::Pack(call) => files::pack(call, channel).await,
             Request::Unpack(call) => files::unpack(call, channel).await,

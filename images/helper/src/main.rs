@@ -8,6 +8,7 @@
 //! | `prepare UID:GID` | root, once | Readies the volumes and the account for a container that has no root |
 //! | `furnish UID:GID ID sealed\|open` | a Pod's init container | Lays out the volume, and closes the network |
 //! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
+//! | `fence` | a privileged exec from the keeper | Keeps an open network from private addresses |
 //! | `save-disk`, `load-disk` | an exec from the keeper | Writes what differs from the image to stdout; applies that from stdin |
 
 #[cfg(not(target_os = "linux"))]
@@ -17,11 +18,14 @@ mod attach;
 mod daemon;
 mod descriptors;
 mod disk;
+mod fence;
 mod files;
 mod init;
+mod netlink;
 mod pod;
 mod ports;
 mod proxy;
+mod reclaim;
 mod sessions;
 mod tasks;
 mod user;
@@ -48,6 +52,7 @@ fn main() -> ExitCode {
             pod::seal().and(user.parse()).and_then(|user| pod::furnish(user, id))
         }
         ["attach"] => attach::hand_over(),
+        ["fence", rules] => fence::run(rules),
         ["save-disk"] => disk::save(),
         // The daemon edits the accounts as it starts, and must be done with that.
         ["load-disk"] => attach::connect().and_then(|_| disk::load()),

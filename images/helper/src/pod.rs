@@ -6,8 +6,8 @@ use std::path::Path;
 use std::{fs, io};
 
 use dsh_protocol::{POD_SETUP_DIR, POD_VOLUME_DIR};
-use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketType, recv, send, socket};
 
+use crate::netlink::{ACKNOWLEDGE, Kernel, message};
 use crate::user::User;
 
 /// The workspace outlives a project. The rest is under the project's id, and goes when another takes the volume.
@@ -41,33 +41,19 @@ pub fn seal() -> io::Result<()> {
 
 fn take_links_down() -> io::Result<()> {
     const SET_LINK: u16 = 19;
-    const REQUEST_WITH_ACK: u16 = 5;
     const UP: u32 = 1;
-    let kernel = socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
+    let kernel = Kernel::open(None)?;
     for interface in fs::read_dir("/sys/class/net")?
         .flatten()
         .filter(|each| each.file_name() != "lo" && each.path().is_dir())
     {
         let index: u32 =
             fs::read_to_string(interface.path().join("ifindex"))?.trim().parse().map_err(io::Error::other)?;
-        // An `nlmsghdr`, then an `ifinfomsg` that clears one flag.
-        let header =
-            [&32_u32.to_ne_bytes()[..], &SET_LINK.to_ne_bytes(), &REQUEST_WITH_ACK.to_ne_bytes(), &[0; 8]]
-                .concat();
-        send(
-            &kernel,
-            &[header, [0, index, 0, UP].map(u32::to_ne_bytes).concat()].concat(),
-            SendFlags::empty(),
-        )?;
-        let mut answer = [0; 256];
-        recv(&kernel, &mut answer, RecvFlags::empty())?;
-        let status = i32::from_ne_bytes(answer.as_chunks().0[4]);
-        if status != 0 {
-            return Err(io::Error::other(format!(
-                "cannot close the network: {}",
-                io::Error::from_raw_os_error(-status)
-            )));
-        }
+        // An `ifinfomsg` that clears one flag.
+        let request = message(SET_LINK, ACKNOWLEDGE, &[&[0, index, 0, UP].map(u32::to_ne_bytes).concat()]);
+        kernel
+            .ask(&request)
+            .map_err(|error| io::Error::other(format!("cannot close the network: {error}")))?;
     }
     Ok(())
 }

@@ -5,12 +5,15 @@
 use crate::{Error, ErrorKind, Project, Result};
 
 pub use crate::bindings::dsh::plugin::files::{
-    Action, Change, Contents, Entry, Expect, Found, Hit, Info, Kind, Listing, Query, commit, list, read,
-    search, seek_line, stat,
+    Action, Change, Contents, Entry, Expect, Found, Hit, Info, Kind, Listing, Query, commit,
+    has_unknown_changes, list, mark_known, read, read_link, search, seek_line, stat,
 };
 
 /// The most bytes that one read returns, and that one commit carries.
 pub const MAX_BYTES: u64 = 32 << 20;
+
+/// The mode with which a write makes a symlink.
+pub const SYMLINK_MODE: u32 = 0o120_000;
 
 /// Reads a whole file together with the version to expect when committing a change to it.
 pub fn read_all(project: &Project, path: &str) -> Result<Contents> {

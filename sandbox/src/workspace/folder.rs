@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, File, Metadata, MetadataExt, OpenOptions, OpenOptionsExt, Permissions};
-use dsh_protocol::files::Kind;
+use dsh_protocol::files::{Kind, SET_ID};
 use rustix::fs::OFlags;
 use rustix::process::{FlockType, fcntl_getlk};
 
@@ -103,6 +103,8 @@ impl Workspace for Folder {
                 self.root.rename(path, &self.root, to)
             }
             Edit::SetMode(mode) => {
+                // A program that the sandbox wrote would run as whoever restores or copies it.
+                let mode = if self.root.symlink_metadata(path)?.is_dir() { mode } else { mode & !SET_ID };
                 self.root.set_permissions(path, Permissions::from_std(std::fs::Permissions::from_mode(mode)))
             }
             Edit::SetTime(time) => self.file(path, options.read(true))?.into_std().set_modified(time),

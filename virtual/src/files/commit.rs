@@ -1,18 +1,18 @@
 //! Several changes, made whole or not at all. What they replace is written to a journal first, and
 //! put back if one of them fails or the process dies.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::{fs, io};
 
 use dsh_protocol::Fault;
-use dsh_protocol::files::{Action, Change, Commit, Kind};
+use dsh_protocol::files::{Action, Change, Commit, Expect, Kind, Written};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::{Files, fault};
 use crate::limits::Access;
 use crate::store::{Edit, Node};
-use crate::tree::{Last, Place, Tree, parent, require_file};
+use crate::tree::{Last, Place, Tree, join, parent, require_file, tidy};
 
 pub const JOURNAL: &str = "journal";
 
@@ -27,33 +27,23 @@ struct Undo {
     new_bytes: ByteBuf,
 }
 
+/// A change and where it really is. Without one, an emptied folder makes way for a file.
+struct Step<'a>(Option<&'a Change>, Place);
+
 impl Files {
-    pub fn commit(&self, Commit { changes }: Commit) -> Result<(), Fault> {
+    pub fn commit(&self, Commit { changes, tell_written }: Commit) -> Result<Option<Written>, Fault> {
         let (tree, journal) = (&self.tree, self.folder.join(JOURNAL));
         let about_journal = |error| Fault::io("The journal of file changes", &error);
         let mut unfinished = self.take_turn().map_err(about_journal)?;
-        let (mut places, mut seen) = (Vec::new(), HashSet::new());
-        for change in &changes {
-            let place = locate(tree, change).map_err(|error| fault(&change.path, &error))?;
-            check(change, place.node.as_ref())?;
-            if !seen.insert(place.path.clone()) {
-                return Err(Fault::invalid(format!(
-                    "{} is changed twice, perhaps under two names.",
-                    change.path
-                )));
-            }
-            places.push(place);
-        }
-        let steps = || changes.iter().zip(&places);
+        let steps = plan(tree, &changes)?;
         let mut undos = Vec::new();
-        for (change, place) in steps() {
-            missing_folders(tree, &place.path, &mut undos).map_err(|error| fault(&change.path, &error))?;
-        }
-        let needs_journal =
-            changes.len() > 1 || !undos.is_empty() || places.iter().any(|place| !tree.is_atomic(&place.path));
+        let is_lone =
+            |Step(_, place): &Step<'_>| tree.is_atomic(&place.path) && is_folder(tree, parent(&place.path));
+        let needs_journal = steps.len() > 1 || !steps.iter().all(is_lone);
         if needs_journal {
-            for (change, place) in steps() {
-                undos.push(Undo::of(tree, change, place).map_err(|error| fault(&change.path, &error))?);
+            for Step(change, place) in &steps {
+                missing_folders(tree, &place.path, &mut undos);
+                undos.push(Undo::of(tree, *change, place).map_err(|error| fault(&place.path, &error))?);
             }
             let staged = journal.with_extension("new");
             let bytes = rmp_serde::to_vec_named(&undos).map_err(io::Error::other);
@@ -62,8 +52,8 @@ impl Files {
                 .and_then(|()| fs::rename(&staged, &journal))
                 .map_err(about_journal)?;
         }
-        let made = steps().try_for_each(|(change, place)| {
-            apply(tree, change, &place.path).map_err(|error| fault(&change.path, &error))
+        let made = steps.iter().try_for_each(|Step(change, Place { path, .. })| {
+            apply(tree, *change, path).map_err(|error| fault(change.map_or(path, |it| &it.path), &error))
         });
         match (&made, needs_journal) {
             (_, false) => {}
@@ -71,7 +61,17 @@ impl Files {
             // A store that is out of reach is put right before its next use.
             (Err(_), true) => *unfinished = self.recover().is_err(),
         }
-        made
+        made?;
+        let to_prune: BTreeSet<_> =
+            changes.iter().filter(|it| it.prunes_folder()).map(|it| tidy(&it.path)).collect();
+        for folder in to_prune.iter().rev().filter(|folder| is_folder(tree, folder)) {
+            let _ = tree.remove(folder, false);
+        }
+        let describe = |change: &Change| {
+            let (path, node) = tree.find(&change.path, Last::Follow, Access::Look).ok()?;
+            (node.kind == Kind::File).then_some((path, node.version))
+        };
+        Ok(tell_written.then(|| changes.iter().map(describe).collect()))
     }
 
     pub(super) fn recover(&self) -> io::Result<()> {
@@ -80,6 +80,68 @@ impl Files {
         undos.iter().rev().try_for_each(|undo| undo.apply(&self.tree))?;
         fs::remove_file(journal)
     }
+}
+
+/// Checks the changes, and puts what is deleted before what is written.
+fn plan<'a>(tree: &Tree, changes: &'a [Change]) -> Result<Vec<Step<'a>>, Fault> {
+    let twice = |path| Fault::invalid(format!("{path} is changed twice, perhaps under two names."));
+    let (deletes, writes): (Vec<_>, Vec<_>) =
+        changes.iter().partition(|it| matches!(it.action, Action::Delete));
+    let mut steps = Vec::new();
+    // By the names that they were given, and by their real ones.
+    let mut gone = HashMap::new();
+    let mut to_prune = HashSet::new();
+    for change in deletes {
+        if change.prunes_folder() {
+            to_prune.insert(tidy(&change.path));
+            continue;
+        }
+        let place = locate(tree, change).map_err(|error| fault(&change.path, &error))?;
+        check(change, place.node.as_ref())?;
+        if gone.insert(place.path.clone(), place.path.clone()).is_some() {
+            return Err(twice(&change.path));
+        }
+        gone.insert(tidy(&change.path), place.path.clone());
+        steps.push(Step(Some(change), place));
+    }
+    let mut written = HashSet::new();
+    for change in writes {
+        let path = tidy(&change.path);
+        if is_emptied(tree, &path, &gone, &to_prune) {
+            let place =
+                tree.locate(&path, Last::Keep, Access::Change).map_err(|error| fault(&path, &error))?;
+            let mut inner: Vec<_> = to_prune.iter().filter(|it| it.starts_with(&join(&path, ""))).collect();
+            inner.sort_by(|one, other| other.cmp(one));
+            let emptied = inner.into_iter().filter_map(|it| tree.locate(it, Last::Keep, Access::Change).ok());
+            steps.extend(emptied.filter(|place| place.node.is_some()).map(|place| Step(None, place)));
+            gone.insert(path.clone(), place.path.clone());
+            steps.push(Step(None, place));
+        }
+        let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+        let place = match ends.find_map(|end| Some(format!("{}{}", gone.get(&path[..end])?, &path[end..]))) {
+            Some(_) if !matches!(change.expect, Expect::Absent) => return Err(twice(&change.path)),
+            Some(path) => Place { path, node: None },
+            None => locate(tree, change).map_err(|error| fault(&change.path, &error))?,
+        };
+        check(change, place.node.as_ref())?;
+        if !written.insert(place.path.clone()) || (place.node.is_some() && gone.contains_key(&place.path)) {
+            return Err(twice(&change.path));
+        }
+        steps.push(Step(Some(change), place));
+    }
+    Ok(steps)
+}
+
+fn is_folder(tree: &Tree, path: &str) -> bool {
+    tree.find(path, Last::Keep, Access::Look).is_ok_and(|(_, node)| node.kind == Kind::Folder)
+}
+
+/// Whether it is a folder that is to be pruned, and nothing in it stays.
+fn is_emptied(tree: &Tree, folder: &str, gone: &HashMap<String, String>, to_prune: &HashSet<String>) -> bool {
+    let goes = |path: String| gone.contains_key(&path) || is_emptied(tree, &path, gone, to_prune);
+    to_prune.contains(folder)
+        && is_folder(tree, folder)
+        && tree.list(folder).is_ok_and(|entries| entries.iter().all(|(name, _)| goes(join(folder, name))))
 }
 
 fn locate(tree: &Tree, change: &Change) -> io::Result<Place> {
@@ -91,7 +153,8 @@ fn locate(tree: &Tree, change: &Change) -> io::Result<Place> {
     if change.path.ends_with('/') {
         return Err(io::ErrorKind::IsADirectory.into());
     }
-    let place = tree.locate(&change.path, Last::Follow, Access::Change)?;
+    let last = if change.makes_symlink() { Last::Keep } else { Last::Follow };
+    let place = tree.locate(&change.path, last, Access::Change)?;
     place.node.as_ref().map_or(Ok(()), require_file).map(|()| place)
 }
 
@@ -103,29 +166,32 @@ fn check(change: &Change, old: Option<&Node>) -> Result<(), Fault> {
     }
 }
 
-fn missing_folders(tree: &Tree, path: &str, undos: &mut Vec<Undo>) -> io::Result<()> {
+fn missing_folders(tree: &Tree, path: &str, undos: &mut Vec<Undo>) {
     let folder = parent(path);
-    if tree.locate(folder, Last::Keep, Access::Look)?.node.is_none() {
-        missing_folders(tree, folder, undos)?;
+    if folder != "/" && !is_folder(tree, folder) {
+        missing_folders(tree, folder, undos);
         let (old_bytes, new_bytes) = Default::default();
         undos.push(Undo { path: folder.to_owned(), old: None, kept: 0, old_bytes, new_bytes });
     }
-    Ok(())
 }
 
-fn apply(tree: &Tree, change: &Change, path: &str) -> io::Result<()> {
-    if let Action::Delete = change.action {
+fn apply(tree: &Tree, change: Option<&Change>, path: &str) -> io::Result<()> {
+    let Some(change) = change.filter(|change| !matches!(change.action, Action::Delete)) else {
         return tree.remove(path, false);
-    }
+    };
     tree.make_folder(parent(path), true)?;
+    if change.makes_symlink() {
+        return tree.link(path, &String::from_utf8_lossy(change.action.data()));
+    }
     tree.write(path, change.action.data(), matches!(change.action, Action::Append(_)))?;
     change.mode.map_or(Ok(()), |mode| tree.edit(path, Edit::SetMode(mode)))?;
     tree.flush()
 }
 
 impl Undo {
-    fn of(tree: &Tree, change: &Change, Place { path, node }: &Place) -> io::Result<Self> {
-        let (kept, old_bytes) = match (node, &change.action) {
+    fn of(tree: &Tree, change: Option<&Change>, Place { path, node }: &Place) -> io::Result<Self> {
+        let action = change.map_or(&Action::Delete, |change| &change.action);
+        let (kept, old_bytes) = match (node, action) {
             (Some(old), Action::Append(_)) => (old.size, Vec::new()),
             (Some(old), _) if old.kind == Kind::File => {
                 tree.check_file_size(old.size)?;
@@ -133,7 +199,7 @@ impl Undo {
             }
             _ => (0, Vec::new()),
         };
-        let new_bytes = change.action.data().to_vec().into();
+        let new_bytes = action.data().to_vec().into();
         Ok(Self { path: path.clone(), old: node.clone(), kept, old_bytes: old_bytes.into(), new_bytes })
     }
 
@@ -148,7 +214,10 @@ impl Undo {
             Some(node) if node.kind == Kind::File => {
                 self.new_bytes.starts_with(&store.read(inner, self.kept, self.new_bytes.len() as u64 + 1)?)
             }
-            Some(_) => false,
+            Some(node) => {
+                self.old.is_none()
+                    && node.target.as_ref().is_some_and(|it| it.as_bytes() == &self.new_bytes[..])
+            }
         };
         match (&self.old, present) {
             _ if !is_ours => Ok(()),
@@ -156,6 +225,7 @@ impl Undo {
             (None, Some(_)) => tree.edit(path, Edit::Remove),
             (Some(_), None) if tree.locate(parent(path), Last::Keep, Access::Look)?.node.is_none() => Ok(()),
             (Some(Node { target: Some(target), .. }), _) => tree.edit(path, Edit::Link(target)),
+            (Some(old), None) if old.kind == Kind::Folder => tree.edit(path, Edit::MakeFolder),
             (Some(old), _) => {
                 let start = if self.kept > 0 { store.read(inner, 0, self.kept)? } else { Vec::new() };
                 tree.edit(path, Edit::Write(&[&start[..], &self.old_bytes].concat()))?;
@@ -167,8 +237,6 @@ impl Undo {
 
 #[cfg(test)]
 mod tests {
-    use dsh_protocol::files::Expect;
-
     use super::*;
     use crate::store::Folder;
 
@@ -190,7 +258,7 @@ mod tests {
         let tree = open().tree;
         let undos = actions.map(|(path, action)| {
             let change = Change { path: path.to_owned(), expect: Expect::Anything, action, mode: None };
-            Undo::of(&tree, &change, &locate(&tree, &change).unwrap()).unwrap()
+            Undo::of(&tree, Some(&change), &locate(&tree, &change).unwrap()).unwrap()
         });
         fs::write(state.path().join(JOURNAL), rmp_serde::to_vec_named(&undos[..]).unwrap()).unwrap();
         [("half", "wr"), ("log", "old+m"), ("edited", "by a person"), ("made", "written")]

@@ -10,7 +10,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use dsh_protocol::Fault;
 use dsh_protocol::files::{
-    Contents, Entry, Info, List, Listing, MAX_DATA, MAX_RESULTS, Read, SeekLine, Stat,
+    Contents, Entry, Info, List, Listing, MAX_DATA, MAX_RESULTS, Read, ReadLink, SeekLine, Stat,
 };
 
 use crate::limits::Access;
@@ -76,6 +76,12 @@ impl Files {
     pub fn stat(&self, Stat { path }: Stat) -> Result<Info, Fault> {
         self.about(&path, |tree| {
             tree.find(&path, Last::Follow, Access::Look).map(|(path, node)| info(path, node))
+        })
+    }
+
+    pub fn read_link(&self, ReadLink { path }: ReadLink) -> Result<Option<String>, Fault> {
+        self.about(&path, |tree| {
+            Ok(tree.locate(&path, Last::Keep, Access::Look).ok().and_then(|it| it.node?.target))
         })
     }
 

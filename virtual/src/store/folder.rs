@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use cap_std::fs::{Dir, File, MetadataExt, OpenOptions, OpenOptionsExt, Permissions};
-use dsh_protocol::files::Kind;
+use dsh_protocol::files::{Kind, SET_ID};
 use rustix::fs::OFlags;
 
 use super::{Edit, Node, Store};
@@ -53,9 +53,9 @@ impl Store for Folder {
         let mut options = OpenOptions::new();
         match edit {
             Edit::Write(data) => {
-                self.file(path, options.write(true).create(true).truncate(true))?.write_all(data)
+                fill(self.file(path, options.write(true).create(true).truncate(true))?, data)
             }
-            Edit::Append(data) => self.file(path, options.append(true).create(true))?.write_all(data),
+            Edit::Append(data) => fill(self.file(path, options.append(true).create(true))?, data),
             Edit::MakeFolder => self.0.create_dir(path),
             Edit::Link(target) => self.0.symlink_contents(target, path),
             Edit::Remove if self.0.symlink_metadata(path)?.is_dir() => self.0.remove_dir_all(path),
@@ -76,6 +76,15 @@ impl Store for Folder {
     fn is_atomic(&self) -> bool {
         false
     }
+}
+
+/// The kernel drops set-id bits on a write, but not on root's.
+fn fill(mut file: File, data: &[u8]) -> io::Result<()> {
+    let mode = file.metadata()?.mode();
+    if mode & SET_ID != 0 {
+        let _ = file.set_permissions(Permissions::from_std(std::fs::Permissions::from_mode(mode & 0o1777)));
+    }
+    file.write_all(data)
 }
 
 fn here(path: &str) -> &str {

@@ -62,6 +62,15 @@ impl Sqlite {
         Ok(store)
     }
 
+    /// Has this connection write zeros over what it deletes.
+    pub fn erase_what_is_removed(&self) -> io::Result<()> {
+        self.with(|connection| connection.execute_batch("PRAGMA secure_delete = ON"))
+    }
+
+    pub fn empty_log(&self) -> io::Result<()> {
+        self.with(|connection| connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"))
+    }
+
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> io::Result<T> {
         work(&mut lock(&self.connection)).map_err(|error| match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => io::Error::new(

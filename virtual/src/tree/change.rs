@@ -104,7 +104,10 @@ impl Tree {
         if std::ptr::eq(self, other) && place.path == from {
             return Ok(0);
         }
-        other.check_file_size(node.size)?;
+        if node.size > COPY_BLOCK {
+            // A limit must refuse it before the old content is gone.
+            other.charge(place.node.as_ref().map(|old| old.size), node.size)?;
+        }
         other.write(to, &first, false)?;
         for offset in (COPY_BLOCK..node.size).step_by(COPY_BLOCK as usize) {
             other.write(to, &self.read(&from, offset, COPY_BLOCK)?.2, true)?;
@@ -155,6 +158,8 @@ impl Tree {
         if self.mounts.iter().any(|mount| below(&mount.at, path).is_some()) {
             return Err(Errno::BUSY.into());
         }
+        self.check_guard(path, true)?;
+        to.map_or(Ok(()), |to| self.check_guard(to, true))?;
         let limits = self.limits();
         if node.kind != Kind::Folder || !limits.has_path_rules() {
             return Ok(());
@@ -172,6 +177,7 @@ impl Tree {
         if mount.read_only {
             return Err(Errno::ROFS.into());
         }
+        self.check_guard(path, false)?;
         // Even a failed edit may have changed something.
         let edited = mount.store.edit(inner, edit);
         self.note(path);

@@ -25,6 +25,8 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct Tree {
     /// The deepest first, and the root last.
     mounts: Vec<Mount>,
+    /// In lower case, since a host folder may ignore case.
+    guarded: Vec<String>,
     limits: Mutex<Arc<Limits>>,
     quota: Mutex<quota::Count>,
     /// The paths changed since they were last taken, once anyone has asked.
@@ -52,13 +54,38 @@ pub enum Last {
 impl Tree {
     pub(crate) fn new(root: Box<dyn Store>) -> Self {
         let mounts = vec![Mount { at: "/".to_owned(), store: root, read_only: false }];
-        Self { mounts, limits: Mutex::default(), quota: Mutex::default(), changed: Mutex::default() }
+        Self {
+            mounts,
+            guarded: Vec::new(),
+            limits: Mutex::default(),
+            quota: Mutex::default(),
+            changed: Mutex::default(),
+        }
     }
 
     pub(crate) fn with_mounts(mut self, mounts: Vec<Mount>) -> Self {
         self.mounts.extend(mounts);
         self.mounts.sort_by_key(|mount| std::cmp::Reverse(mount.at.len()));
         self
+    }
+
+    pub(crate) fn guarding(self, paths: &[String]) -> Self {
+        Self { guarded: paths.iter().map(|path| path.to_lowercase()).collect(), ..self }
+    }
+
+    /// `is_leaving` if what is at the path would go, with all that is in it.
+    fn check_guard(&self, path: &str, is_leaving: bool) -> io::Result<()> {
+        let path = if self.guarded.is_empty() { return Ok(()) } else { path.to_lowercase() };
+        let touches = |guarded: &String| {
+            below(&path, guarded).is_some() || (is_leaving && below(guarded, &path).is_some())
+        };
+        match self.guarded.iter().any(touches) {
+            true => Err(io::Error::new(
+                io::ErrorKind::PermissionDenied,
+                "Read-only: it belongs to the user's git",
+            )),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn limits(&self) -> Arc<Limits> {

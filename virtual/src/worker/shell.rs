@@ -123,9 +123,8 @@ impl Shell {
         let mut state = State::between(&self.baseline, &self.bash.shell_state(), &self.launch.directory);
         state.functions.retain(|_, source| source != commands::HISTORY_FUNCTION);
         state.history = std::mem::take(&mut *lock(&self.shared.history));
-        state
-            .history
-            .push((job.script.chars().take(HISTORY_CHARS).collect(), started.elapsed().as_millis() as u64));
+        let command = self.launch.mask().apply(&job.script).chars().take(HISTORY_CHARS).collect();
+        state.history.push((command, started.elapsed().as_millis() as u64));
         state.history.drain(..state.history.len().saturating_sub(HISTORY_ENTRIES));
         let fits = message::encode(&state).is_ok_and(|bytes| bytes.len() <= MAX_STATE_BYTES);
         if !fits {

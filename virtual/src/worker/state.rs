@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bashkit::ShellState;
+use dsh_sandbox::sessions::Text;
 use serde::{Deserialize, Serialize};
 
 /// The interpreter's attribute bits. A read-only variable could never be corrected, so it comes back writable.
@@ -131,6 +132,27 @@ impl dsh_sandbox::sessions::State for State {
     fn differs_from(&self, other: &Self) -> bool {
         (&self.directory, &self.variables, &self.unset, &self.functions, &self.aliases)
             != (&other.directory, &other.variables, &other.unset, &other.functions, &other.aliases)
+    }
+
+    fn rewritten(mut self, rewrite: &dyn Fn(&[u8], Text) -> Vec<u8>) -> Self {
+        let change = |kind| {
+            move |text: &mut String| {
+                *text = String::from_utf8_lossy(&rewrite(text.as_bytes(), kind)).into_owned()
+            }
+        };
+        let places = self.directory.iter_mut().chain(&mut self.previous_directory);
+        let commands = self.history.iter_mut().map(|(command, _)| command);
+        places.chain(commands).chain(self.aliases.values_mut()).for_each(change(Text::Value));
+        self.functions.values_mut().for_each(change(Text::Source));
+        for Variable { value, exported, items, pairs, .. } in self.variables.values_mut() {
+            let items = items.iter_mut().flat_map(HashMap::values_mut);
+            value.iter_mut().chain(exported).chain(items).for_each(change(Text::Value));
+            for (mut key, mut item) in pairs.as_mut().map(std::mem::take).unwrap_or_default() {
+                [&mut key, &mut item].into_iter().for_each(change(Text::Value));
+                pairs.get_or_insert_default().insert(key, item);
+            }
+        }
+        self
     }
 }
 

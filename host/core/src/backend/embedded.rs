@@ -10,10 +10,12 @@ use dsh_virtual::{Bind, Limits, Plan, Sandbox};
 
 use super::{Backend, Extent, Inspection, Progress, State, Wire};
 use crate::data::make_private;
+use crate::git::Guard;
 use crate::project::Project;
 use crate::stored::{self, About};
 use crate::{Result, lock};
 
+const DATABASE: &str = "files.db";
 const WIRE_BUFFER: usize = 256 << 10;
 
 pub struct Embedded(pub Project);
@@ -38,13 +40,14 @@ impl Embedded {
         let home = project.settings.home();
         Ok(Plan {
             state: self.state(),
-            database: folder.join("files.db"),
+            database: folder.join(DATABASE),
             binds: binds
                 .map(|bind| Bind { source: bind.source, target: bind.target, read_only: bind.read_only })
                 .collect(),
             folders: ["/tmp", home, &layout.workspace, project.settings.working_directory()]
                 .map(str::to_owned)
                 .into(),
+            guarded: Guard::of(project)?.unwrap_or_default().places(&project.binds()?),
             storage: layout.storage,
             workspace: layout.workspace,
             seeds: layout.seeds,
@@ -117,7 +120,15 @@ impl Backend for Embedded {
         if mark.exists() { fs::remove_file(&mark).about(mark) } else { Ok(()) }
     }
 
-    async fn remove(&self, _: Extent) -> Result<()> {
+    async fn remove(&self, extent: Extent) -> Result<()> {
+        // The database outlives the project, for the workspace's sake.
+        let project = self.0.reopen().unwrap_or_else(|_| self.0.clone());
+        let database =
+            project.files_folder().filter(|_| project.workspace().is_none()).map(|it| it.join(DATABASE));
+        if let Some(database) = database.filter(|database| extent == Extent::Everything && database.exists())
+        {
+            dsh_virtual::keep_only(&database, project.workspace_path()).about(database)?;
+        }
         self.stop().await
     }
 }

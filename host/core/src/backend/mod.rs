@@ -82,6 +82,16 @@ pub trait Backend: Send + Sync {
         Ok(())
     }
 
+    /// Whether it runs without a protection that only a new start can give it.
+    async fn must_restart(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Keeps a running sandbox's open network from the private addresses that the settings do not name.
+    async fn fence(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether starting it again would give it a newer helper.
     fn has_old_helper(&self) -> Result<bool>;
 
@@ -134,6 +144,26 @@ pub fn check_walls(project: &Project) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// If dsh cannot keep the project's open network from private addresses.
+pub fn network_warning(project: &Project) -> Option<String> {
+    let walls = project.settings.security.walls();
+    let cause = match (project.record.backend, walls.runtime) {
+        _ if walls.closed => return None,
+        (BackendKind::Kubernetes, _)
+            if !Config::load(&project.data).ok()?.kubernetes.enforces_network_policy =>
+        {
+            "Unless the cluster enforces network policies (kubernetes.enforces_network_policy)".to_owned()
+        }
+        (BackendKind::Docker, Some(runtime)) if !["runc", "crun"].contains(&&*runtime) => {
+            format!("Unless the runtime {runtime} has Linux's routing rules")
+        }
+        _ => return None,
+    };
+    Some(format!(
+        "{cause}, this project's open network also reaches private addresses. security.network = [\"*\"] keeps it to public hosts."
+    ))
 }
 
 pub fn memory_warning(project: &Project) -> Option<String> {

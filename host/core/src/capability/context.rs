@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::time::Instant;
 
 use serde_json::json;
@@ -32,6 +33,7 @@ impl context::Host for Scope {
     }
 
     async fn log(&mut self, message: String) {
+        let message = self.masked(&message);
         let mut notes = lock(&self.notes);
         notes.logged_lines += 1;
         let message = match notes.logged_lines {
@@ -47,11 +49,22 @@ impl context::Host for Scope {
         );
     }
 
+    async fn mask(&mut self, text: Vec<u8>) -> Option<Vec<u8>> {
+        self.project().ok()?.secrets.mask.apply_by_line(&text)
+    }
+
     async fn explain_trap(&mut self, message: String) {
+        let message = self.masked(&message);
         lock(&self.notes).explanation = Some(text::abridge(&message, MAX_MESSAGE_BYTES).into_owned());
     }
 
     async fn script(&mut self) -> Option<String> {
         self.script.clone()
+    }
+}
+
+impl Scope {
+    fn masked<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.project().map_or(text.into(), |project| project.secrets.mask.apply(text))
     }
 }

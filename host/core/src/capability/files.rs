@@ -1,3 +1,5 @@
+use std::path::Path;
+
 use dsh_protocol::files as wire;
 use serde_json::{Value, json};
 
@@ -6,15 +8,17 @@ use super::bindings::files::{
     Action, Change, Contents, Entry, Expect, Found, Hit, Host, Info, Kind, Listing, Query,
 };
 use super::bindings::{Handle, Outcome};
-use super::scope::{done, entry};
+use super::scope::entry;
+use crate::history;
 use crate::plugin::Capability::Files;
-use crate::{Fault, lock, stored};
-
-const MAX_CHANGES: usize = 1000;
 
 impl Host for Scope {
     async fn stat(&mut self, _: Handle, path: String) -> Outcome<Info> {
         self.ask("files.stat", &path, json!({}), |path| wire::Stat { path }).await.map(Info::from)
+    }
+
+    async fn read_link(&mut self, _: Handle, path: String) -> Outcome<Option<String>> {
+        self.ask("files.read_link", &path, json!({}), |path| wire::ReadLink { path }).await
     }
 
     async fn read(&mut self, _: Handle, path: String, offset: u64, length: u64) -> Outcome<Contents> {
@@ -39,8 +43,9 @@ impl Host for Scope {
 
     async fn search(&mut self, _: Handle, Query { path, pattern, glob, limit }: Query) -> Outcome<Found> {
         let details = json!({ "pattern": pattern, "glob": glob });
+        let secrets = self.project()?.secrets.variables()?;
         let found = self
-            .ask("files.search", &path, details, |path| wire::Search { path, pattern, glob, limit })
+            .ask("files.search", &path, details, |path| wire::Search { path, pattern, glob, limit, secrets })
             .await?;
         let here = format!("{}/", self.project()?.settings.working_directory().trim_end_matches('/'));
         let convert = |wire::Hit { path, line, text }| Hit {
@@ -57,22 +62,30 @@ impl Host for Scope {
 
     async fn commit(&mut self, _: Handle, changes: Vec<Change>) -> Outcome<()> {
         let changes = changes.into_iter().map(|change| self.change(change)).collect::<Outcome<Vec<_>>>()?;
-        let subject = changes.first().map(|change| change.path.clone()).unwrap_or_default();
-        let details = json!({ "changes": changes.iter().take(MAX_CHANGES).map(describe).collect::<Value>() });
-        let commit = async {
-            let bytes: usize = changes.iter().map(|change| change.action.data().len()).sum();
-            if changes.len() > MAX_CHANGES || bytes as u64 > wire::MAX_DATA {
-                return Err(Fault::limit(format!(
-                    "One change of files covers at most {MAX_CHANGES} files and 32 MiB."
-                )));
-            }
-            if bytes > 0 {
-                self.make_sure_of_room(bytes as u64).await?;
-            }
-            lock(&self.call.status).touched_files = true;
-            self.keeper()?.call(wire::Commit { changes }).await
+        Ok(self.commit_changes(changes).await?)
+    }
+
+    async fn mark_known(&mut self, _: Handle, file: Info) -> Outcome<()> {
+        let mark = async { self.call.database.mark_known(&file.path, &file.version) };
+        Ok(self.admitted(&Files, "files.mark_known", file.path.len() + file.version.len(), mark).await?)
+    }
+
+    async fn has_unknown_changes(&mut self, _: Handle, file: Info) -> Outcome<bool> {
+        let look = async {
+            let known = self.call.database.known_version(&file.path)?;
+            let Some(known) = known.filter(|known| known.version != file.version) else { return Ok(false) };
+            let project = self.project()?;
+            let Some(path) = history::relative(project, &file.path) else {
+                // A mount has no history to say who it was.
+                return Ok(project
+                    .wanted_binds()
+                    .iter()
+                    .any(|bind| Path::new(&file.path).starts_with(&bind.target)));
+            };
+            self.keeper()?.save_changes().await?;
+            self.call.database.may_person_have_changed(&path, known.position)
         };
-        Ok(self.effect(Files, entry("files.commit", &subject, details), commit, done).await?)
+        Ok(self.admitted(&Files, "files.has_unknown_changes", 0, look).await?)
     }
 }
 
@@ -105,15 +118,6 @@ impl Scope {
             },
             mode,
         })
-    }
-}
-
-fn describe(wire::Change { path, action, .. }: &wire::Change) -> Value {
-    let written = |change: &str, data: &[u8]| json!({ "path": path, "change": change, "bytes": data.len(), "sha256": stored::digest(data) });
-    match action {
-        wire::Action::Write(data) => written("write", data),
-        wire::Action::Append(data) => written("append", data),
-        wire::Action::Delete => json!({ "path": path, "change": "delete" }),
     }
 }
 

@@ -5,6 +5,7 @@
 
 pub mod bindings;
 mod checkpoints;
+mod commit;
 mod context;
 mod environment;
 mod files;

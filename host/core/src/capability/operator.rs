@@ -1,6 +1,8 @@
 //! What the command line can do and no plugin can. It takes the same gate and leaves the same trail.
 
 use std::io::{Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use dsh_protocol::files::{Pack, Unpack, Unpacked};
@@ -16,7 +18,8 @@ use crate::import::dockashell::{self, Imported};
 use crate::keeper::{Keeper, Stream};
 use crate::plugin::Capability::{Files, Process, Projects};
 use crate::project::Project;
-use crate::{Fault, Result};
+use crate::stored::About;
+use crate::{Fault, Result, blocking};
 
 /// A task that runs for as long as this is held.
 pub struct Attached {
@@ -79,11 +82,18 @@ impl Scope {
         );
         let copy = async {
             let (packing, stream) = self.keeper()?.open(Pack { path: path.clone() }).await?;
-            let (stream, destination) =
-                (Metered(SyncIoBridge::new(stream), begin(packing.size)), destination.to_owned());
+            let socket =
+                stream.get_ref().as_fd().try_clone_to_owned().map(UnixStream::from).about(destination)?;
+            let stream = Metered(SyncIoBridge::new(stream), begin(packing.size));
+            let destination = destination.to_owned();
             let name = archive::name_of(Path::new(source));
-            let unpack = tokio::task::spawn_blocking(move || archive::unpack(stream, &destination, &name));
-            unpack.await.map_err(|error| Fault::failed(error.to_string()))?
+            let mut unpack = std::pin::pin!(blocking(move || archive::unpack(stream, &destination, &name)));
+            if let Some(unpacked) = self.call.cancel.run_until_cancelled(&mut unpack).await {
+                return unpacked;
+            }
+            // At the stream's early end it removes what has arrived.
+            let _ = socket.shutdown(std::net::Shutdown::Both);
+            unpack.await.map_err(|_| Fault::interrupted("The copy was interrupted, and nothing was changed."))
         };
         self.effect(Files, entry, copy, |bytes| json!({ "bytes": bytes })).await
     }

@@ -16,6 +16,7 @@ impl Host for Scope {
         let Command { script, session, timeout_ms, background, tty } = command;
         let size = script.len();
         let start = async {
+            self.project()?.secrets.refuse_masks(script.as_bytes())?;
             let time_limit = self.project()?.settings.time_limit().as_millis() as u64;
             let timeout_ms = timeout_ms.or((!background).then_some(time_limit));
             let terminal = tty.then_some(AGENT_TERMINAL);
@@ -70,7 +71,10 @@ impl Host for Scope {
 
     async fn write(&mut self, _: Handle, id: String, data: Vec<u8>) -> Outcome<()> {
         let entry = entry("process.write", &id, json!({ "input": String::from_utf8_lossy(&data) }));
-        let write = async { self.keeper()?.call(wire::Write { id: id.clone(), data }).await };
+        let write = async {
+            self.project()?.secrets.refuse_masks(&data)?;
+            self.keeper()?.call(wire::Write { id: id.clone(), data }).await
+        };
         Ok(self.effect(Process, entry, write, done).await?)
     }
 
@@ -160,7 +164,13 @@ impl Scope {
             return self.call.database.observe(&self.call.author, entry, true).and(Err(fault));
         }
         backend::check_walls(project)?;
-        project.settings.launch(&project.secrets)
+        let writable = project.wanted_binds().into_iter().filter(|bind| !bind.read_only);
+        let host_folders = writable
+            .map(|bind| wire::HostFolder { is_persons: project.is_persons(&bind), path: bind.target });
+        Ok(wire::Launch {
+            host_folders: host_folders.collect(),
+            ..project.settings.launch(&project.secrets)?
+        })
     }
 
     /// Records a task's ending, if this is news of one.

@@ -25,7 +25,10 @@ impl Host for Scope {
     async fn create(&mut self, _: Handle, name: String) -> Outcome<Summary> {
         let config = &self.call.config;
         let project = self.create_project(&name, &Blueprint::new(config, backend::choose(config)?)).await?;
-        Ok(backend::Summary::of(&name, Ok(project)).await.into())
+        let warning = backend::network_warning(&project);
+        let mut summary = backend::Summary::of(&name, Ok(project)).await;
+        summary.warnings.extend(warning);
+        Ok(summary.into())
     }
 
     async fn status(&mut self, _: Handle) -> Outcome<Summary> {

@@ -80,6 +80,8 @@ pub(super) struct Notes {
     /// The last task seen to end. Its excerpt is usually all of its output, which saves a round trip.
     pub ended: Option<Progress>,
     pub logged_lines: usize,
+    /// Held from a commit that lost a race until one gets through.
+    pub turn: Option<tokio::sync::OwnedMutexGuard<()>>,
     /// Why the plugin is about to trap, or what it was refused in a way that has no words.
     pub explanation: Option<String>,
 }

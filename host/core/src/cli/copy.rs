@@ -5,6 +5,7 @@ use std::path::Path;
 use bytesize::ByteSize;
 use dsh_protocol::archive;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Operator, console};
 use crate::project::ProjectName;
@@ -28,7 +29,13 @@ impl Copy {
                 operator.enter(&project).await?.copy_in(source, destination, meter(size)).await?
             }
             (Some((project, source)), None) => {
-                operator.enter(&project).await?.copy_out(source, Path::new(&self.destination), meter).await?
+                let scope = operator.enter(&project).await?;
+                for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
+                    let mut signals = signal(kind).about("Signals")?;
+                    let cancel = scope.call.cancel.clone();
+                    tokio::spawn(async move { signals.recv().await.map(|()| cancel.cancel()) });
+                }
+                scope.copy_out(source, Path::new(&self.destination), meter).await?
             }
             _ => {
                 return Err(Fault::invalid(

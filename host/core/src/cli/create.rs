@@ -9,7 +9,7 @@ use super::console::{self, say};
 use crate::import::devcontainer::Devcontainer;
 use crate::project::{Blueprint, ProjectName};
 use crate::settings::{BackendKind, HostRule};
-use crate::{Fault, Result, backend};
+use crate::{Fault, Result, backend, git};
 
 #[derive(clap::Args)]
 pub struct Create {
@@ -81,6 +81,10 @@ impl Create {
             console::warn(format_args!("the preset is applied without {what}"));
         }
         project.persistence_warnings().iter().for_each(console::warn);
+        backend::network_warning(&project)
+            .into_iter()
+            .chain(git::warnings(&project)?)
+            .for_each(console::warn);
         let kind = if backend == BackendKind::Virtual { ", as a virtual project" } else { "" };
         let workspace = match (project.workspace(), project.storage()) {
             (None, Some(storage)) => format!("{} in {storage}", project.workspace_path()),

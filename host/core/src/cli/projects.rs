@@ -1,6 +1,6 @@
 //! The commands for the life cycle of projects and images.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dsh_virtual::Storage;
 use serde_json::json;
@@ -134,10 +134,15 @@ impl Remove {
         };
         if self.delete_workspace {
             project.binds()?;
+            workspace.iter().try_for_each(|folder| project.check_sole_user(folder))?;
         }
+        // A preset's home folder is its workspace, and a claim's can be reached only through a Pod.
+        let is_in_workspace = Path::new(project.settings.home()).starts_with(project.workspace_path());
+        let keeps_home = !self.delete_workspace && (is_in_workspace || claim.is_some());
+        let home = if keeps_home { "" } else { " home folder," };
         confirm(
             format_args!(
-                "Remove {name} with its sandbox, home folder, tools, trail and checkpoints? The workspace{place} {fate}."
+                "Remove {name} with its sandbox,{home} tools, trail and checkpoints? The workspace{place} {fate}."
             ),
             self.yes,
         )?;

@@ -4,9 +4,11 @@ use serde_json::{Value, json};
 
 use super::Operator;
 use super::console::{self, confirm, say, tell};
-use crate::Result;
+use crate::data::{DataDir, make_private};
 use crate::project::Project;
+use crate::stored::About;
 use crate::users::{self, Users};
+use crate::{Fault, Result};
 
 #[derive(clap::Subcommand)]
 pub enum User {
@@ -20,6 +22,9 @@ pub enum User {
         /// Give an existing user a new token, and revoke the old one
         #[arg(long)]
         replace: bool,
+        /// Give them the projects and files of an earlier user of that name
+        #[arg(long)]
+        inherit: bool,
     },
     /// List the users
     List {
@@ -40,13 +45,14 @@ impl User {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         let (data, scope) = (operator.data(), operator.scope(None)?);
         match self {
-            Self::Add { name, subject, replace } => {
-                say(scope
-                    .administer("users.add", &name, async { Users::add(data, &name, subject, replace) })
-                    .await?);
-                if !replace && !Project::names(&data.of_user(&name)?).is_empty() {
-                    console::warn(format_args!("{name} gets the projects of an earlier user of that name."));
-                }
+            Self::Add { name, subject, replace, inherit } => {
+                let add = async {
+                    if !inherit && !Users::read(data)?.users.contains_key(&name) {
+                        set_earlier_user_aside(data, &name)?;
+                    }
+                    Users::add(data, &name, subject, replace)
+                };
+                say(scope.administer("users.add", &name, add).await?);
                 Ok(())
             }
             Self::List { json } => list(operator, json),
@@ -67,6 +73,27 @@ impl User {
             }
         }
     }
+}
+
+/// A new user starts with a new folder, and with it a new id for containers and claims.
+fn set_earlier_user_aside(data: &DataDir, name: &str) -> Result<()> {
+    let folder = data.user_folder(name);
+    if !folder.exists() {
+        return Ok(());
+    }
+    let earlier = data.of_user(name)?;
+    if let Some(project) = Project::names(&earlier).first() {
+        return Err(Fault::conflict(format!(
+            "An earlier user `{name}` left projects. Pass --inherit to hand them over, or remove each first, \
+             as with `dsh --user {name} rm {project}`."
+        )));
+    }
+    let former = data.top().join("former-users");
+    let aside = former.join(format!("{name}-{}", earlier.id()));
+    make_private(&former)?;
+    std::fs::rename(&folder, &aside).about(&folder)?;
+    tell(format_args!("What an earlier user `{name}` left is now in {}.", aside.display()));
+    Ok(())
 }
 
 fn list(operator: &Operator, as_json: bool) -> Result<()> {

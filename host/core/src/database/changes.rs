@@ -142,6 +142,15 @@ impl Database {
         })
     }
 
+    /// Whether what is at this path came into being while a call was at work.
+    pub fn was_made_by_a_call(&self, path: &Path) -> Result<bool> {
+        let sql =
+            "SELECT origin < ? FROM changes WHERE path = ? AND before IS NULL ORDER BY seq DESC LIMIT 1";
+        let values = (Origin::Person as i8, states::bytes(path));
+        Ok(self.read(|connection| connection.query_row(sql, values, |row| row.get(0)).optional())?
+            == Some(true))
+    }
+
     /// What its cause changed.
     pub fn records_of(&self, checkpoint: &Checkpoint) -> Result<Vec<Record>> {
         self.records("checkpoint = ?", [checkpoint.number], |_| true)

@@ -4,11 +4,13 @@ mod changes;
 mod checkpoints;
 mod imports;
 mod integrity;
+mod known_files;
 mod notices;
 mod query;
 mod restores;
 mod states;
 mod store;
+mod suspended;
 mod tasks;
 mod trail;
 mod tunnels;
@@ -37,6 +39,9 @@ const VERSION: u32 = 2;
 /// How long to wait for another writer.
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY_PAUSE: Duration = Duration::from_micros(200);
+
+/// How often, while waiting, to look whether that writer has been suspended.
+const ATTEMPTS_PER_LOOK: i32 = 250;
 
 #[derive(Clone)]
 pub struct Database {
@@ -94,6 +99,7 @@ impl Database {
     }
 
     fn read<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        suspended::will_use(&self.file.path);
         work(&lock(&self.file.connection)).map_err(|error| fault(&self.file.path, &error))
     }
 
@@ -104,6 +110,7 @@ impl Database {
     }
 
     fn write<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {
+        suspended::will_use(&self.file.path);
         let attempt = || {
             let mut connection = lock(&self.file.connection);
             let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -130,11 +137,15 @@ fn set_mark(connection: &Connection, name: &str, value: impl ToSql) -> rusqlite:
 }
 
 fn connect(path: &Path, flags: OpenFlags) -> rusqlite::Result<Connection> {
+    suspended::will_use(path);
     let mut connection = Connection::open_with_flags(path, flags)?;
     connection.set_prepared_statement_cache_capacity(48);
     // SQLite's own handler sleeps for milliseconds, and a write takes microseconds.
     connection.busy_handler(Some(|attempts: i32| {
         std::thread::sleep(RETRY_PAUSE);
+        if attempts % ATTEMPTS_PER_LOOK == ATTEMPTS_PER_LOOK - 1 {
+            suspended::let_holder_finish();
+        }
         RETRY_PAUSE * attempts.unsigned_abs() < PATIENCE
     }))?;
     Ok(connection)

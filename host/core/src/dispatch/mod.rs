@@ -302,6 +302,12 @@ impl Host {
         let mut call = Call { depth: outer.depth + 1, ..outer.clone() };
         call.author.plugin = plugin.identity();
         let started = Instant::now();
+        if let Some(Err(fault)) = call.project.as_ref().map(|project| project.secrets.check()) {
+            // Without its arguments, which may hold the value.
+            let entry =
+                Entry { action: "gate.refuse", subject: tool, details: json!({ "error": fault.message }) };
+            return call.database.observe(&call.author, entry, true).err().unwrap_or(fault).into();
+        }
         let entry = Entry { action: "tool.call", subject: tool, details: json!({ "arguments": arguments }) };
         let intent = match call.database.intend(&call.author, entry) {
             Ok(intent) => intent,
@@ -337,6 +343,13 @@ impl Host {
         }
         if let Some(declared) = plugin.tool(tool) {
             arguments = conform(declared, arguments)?;
+        }
+        let reaches_files =
+            [Capability::Files, Capability::Process].map(|it| plugin.manifest.capabilities.contains(&it));
+        if let Some(project) =
+            call.project.as_ref().filter(|it| reaches_files.contains(&true) && !it.secrets.mask.is_empty())
+        {
+            project.secrets.refuse_masks(json!(arguments).to_string().as_bytes())?;
         }
         let (limits, grants, script) =
             (call.config.plugins, Grants::of(plugin, &call.config), plugin.script()?);

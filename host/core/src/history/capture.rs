@@ -7,8 +7,9 @@ use dsh_protocol::files::Kind;
 use dsh_sandbox::workspace::{PIECE, Seen, Workspace};
 
 use super::contents::Put;
-use super::{History, bundles, git_index};
+use super::{History, bundles};
 use crate::database::{Content, Known, Omission, State};
+use crate::git::index as git_index;
 use crate::{Fault, Result};
 
 /// A file up to this size is small, unless the store is too. Small ones are saved first, and may use all of it.

@@ -10,7 +10,7 @@ mod caches;
 mod capture;
 mod contents;
 mod embedded;
-mod git_index;
+mod mirrors;
 mod mounts;
 mod plan;
 mod restore;
@@ -49,6 +49,9 @@ pub trait Access: Send {
 
     /// Of a folder that only root in the sandbox can read.
     fn fingerprint(&self, path: &str) -> Option<u64>;
+
+    /// Takes the set-id bits from what tasks have left on the host.
+    fn reclaim(&self);
 }
 
 pub struct History {
@@ -69,6 +72,9 @@ pub struct History {
     /// Whether the journal may hold a restore.
     is_restoring: bool,
     room: room::Room,
+    mirrors: mirrors::Mirrors,
+    /// Whether a file has just been seen with a set-id bit.
+    has_set_id: bool,
 }
 
 impl History {
@@ -94,6 +100,8 @@ impl History {
             unreadable: BTreeSet::new(),
             is_restoring: true,
             room: room::Room::default(),
+            mirrors: mirrors::Mirrors::open(&project, &binds)?,
+            has_set_id: false,
             project,
         };
         history.contents.fit_log_to(history.policy.max_size.0)?;
@@ -114,7 +122,11 @@ impl History {
 
     /// Whether [`Self::save`] may have anywhere to look. It does not block.
     pub fn has_news(&mut self) -> bool {
-        if self.workspace.is_remote() || self.is_restoring || !self.unreadable.is_empty() {
+        if self.workspace.is_remote()
+            || self.is_restoring
+            || self.mirrors.are_due()
+            || !self.unreadable.is_empty()
+        {
             return true;
         }
         self.workspace.take_news(&mut self.dirty);
@@ -152,16 +164,27 @@ impl History {
         }
     }
 
+    /// Brings the person's git directories and the sandbox's copies into step.
+    pub fn mirror_git(&mut self) {
+        self.mirrors.run(&self.database);
+    }
+
     /// Records what has changed. `blame` shares the changes out among their causes.
     pub fn save(&mut self, mut blame: impl FnMut(Vec<Change>) -> Vec<(Cause, Vec<Change>)>) -> Result<()> {
         self.finish_restore()?;
+        self.mirror_git();
         let workspace = self.project.workspace_path().to_owned();
-        self.scan(&mut |database, changes| {
+        let mut record = |database: &Database, changes: Vec<Change>| {
             if !changes.iter().any(Change::is_real) {
                 return database.learn(&changes);
             }
             blame(changes).iter().try_for_each(|(cause, its)| database.record_changes(cause, &workspace, its))
-        })?;
+        };
+        self.scan(&mut record)?;
+        if std::mem::take(&mut self.has_set_id) {
+            self.access.reclaim();
+            self.scan(&mut record)?;
+        }
         self.keep_to_size();
         Ok(())
     }

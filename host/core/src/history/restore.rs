@@ -150,6 +150,7 @@ impl History {
             bundles,
             named,
             may_save: true,
+            guarded: self.mirrors.guarded.clone(),
             in_use: BTreeSet::new(),
         })
     }
@@ -278,6 +279,7 @@ impl History {
             }
             Reason::ChangedSince => format!("changed again since; {NAME_IT}"),
             Reason::Persons => format!("the user has changed it, and their version stays; {NAME_IT}"),
+            Reason::GitSetting => "it tells the user's git what to run, so only the user can put it back".to_owned(),
             Reason::NotSaved(why) => format!("it cannot come back: {}", why.reason()),
             Reason::RenamedTo(new) => format!("it is not saved, and was renamed to {}; undo the later calls first, or rename it back yourself", shown(new)),
             Reason::CannotSave(why) => {

@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use dsh_protocol::files::Kind;
+use dsh_protocol::files::{Kind, SET_ID};
 use dsh_sandbox::workspace::{Dirty, Seen, Workspace};
 
 use super::capture::{self, is_gone, known_as, left_out};
@@ -320,6 +320,8 @@ impl Pass<'_, '_> {
         let change = Change { path, before, after: now };
         self.history.room.note(&change);
         if change.is_real() {
+            self.history.has_set_id |=
+                seen.as_ref().is_some_and(|it| it.kind == Kind::File && it.mode & SET_ID != 0);
             let History { workspace, policy, tracked, .. } = &mut *self.history;
             tracked
                 .follow(workspace, policy, &change.path)

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use dsh_protocol::files::Kind;
 use dsh_sandbox::workspace::{Folder, PIECE, Workspace};
 
-use super::{caches, git_index};
+use super::caches;
+use crate::git::index as git_index;
 use crate::project::{Bind, Project};
 use crate::settings::CheckpointPolicy;
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::git::Guard;
 use crate::project::Project;
 use crate::{Fault, Result};
 
@@ -29,9 +30,12 @@ impl Folders {
             .wanted_binds()
             .into_iter()
             .filter(|_| project.storage() != Some(&dsh_virtual::Storage::Memory));
-        let now = Self(
-            binds.filter_map(|bind| identity(&bind.source).map(|identity| (bind.source, identity))).collect(),
-        );
+        // Editors replace a single file with every save, so of the binds only folders count.
+        let folders = binds.map(|bind| bind.source).filter(|source| source.is_dir());
+        let guard =
+            Guard::of(project).ok().flatten().filter(|_| project.storage().is_none()).unwrap_or_default();
+        let paths = folders.chain(guard.anchors());
+        let now = Self(paths.filter_map(|path| identity(&path).map(|identity| (path, identity))).collect());
         if let Some(json) = serde_json::to_string(&now).ok().filter(|_| now != *last) {
             // Calls say so themselves if the database cannot be written.
             let _ = project.open_database().and_then(|database| database.set_mark(MOUNTED_MARK, json));
@@ -45,7 +49,7 @@ impl Folders {
             return false;
         };
         let notice = format!(
-            "The folder {} was moved or replaced on the host. The sandbox's tasks have ended, and it goes on with what is there now.",
+            "{} was moved or replaced on the host. The sandbox's tasks have ended, and it goes on with what is there now.",
             path.display()
         );
         let _ = project.open_database().and_then(|database| database.post_notice("folder", &notice));
@@ -68,7 +72,6 @@ impl Folders {
     }
 }
 
-/// Editors replace a single file with every save, so only folders count.
 fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().filter(|metadata| metadata.is_dir()).map(|metadata| (metadata.dev(), metadata.ino()))
+    path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }

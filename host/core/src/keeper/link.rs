@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use dsh_protocol::files::{Fingerprint, Follow};
+use dsh_protocol::files::{Fingerprint, Follow, Reclaim};
 use dsh_protocol::mux::{self, Channel};
 use dsh_protocol::sandbox::{Greeting, Hello};
 use dsh_protocol::{Answer, Call, Request, message};
@@ -18,9 +18,10 @@ use tokio_util::sync::CancellationToken;
 use super::folders::Folders;
 use super::packs;
 use crate::backend::{self, Backend, State};
+use crate::git::Guard;
 use crate::history::Access;
 use crate::project::Project;
-use crate::{Fault, FaultKind, Result, lock};
+use crate::{Fault, FaultKind, Result, blocking, lock};
 
 /// A caller waits this long for a sandbox to start, and this long if an image must be got first.
 const START_PATIENCE: Duration = Duration::from_secs(40);
@@ -52,6 +53,8 @@ pub struct Link {
     admission: Mutex<Option<File>>,
     /// Whether a host folder has been found replaced since the last connection was made.
     found_replaced: AtomicBool,
+    /// The private addresses that the sandbox's open network was last let reach.
+    fenced: tokio::sync::Mutex<Option<Vec<String>>>,
     /// Held while the sandbox is being started, stopped or removed.
     pub life_cycle: tokio::sync::Mutex<()>,
     /// The keeper is on its way out, and starts nothing more.
@@ -143,6 +146,10 @@ impl Access for Helper {
     fn fingerprint(&self, path: &str) -> Option<u64> {
         Handle::current().block_on(self.call(Fingerprint { path: path.to_owned() })).ok()
     }
+
+    fn reclaim(&self) {
+        let _ = Handle::current().block_on(self.call(Reclaim { is_final: false }));
+    }
 }
 
 impl Link {
@@ -153,6 +160,7 @@ impl Link {
             fetching: Mutex::default(),
             admission: Mutex::default(),
             found_replaced: AtomicBool::default(),
+            fenced: tokio::sync::Mutex::default(),
             life_cycle: tokio::sync::Mutex::default(),
             closing: CancellationToken::new(),
         })
@@ -203,6 +211,22 @@ impl Link {
                 return Err(Fault::preparing(format!("{doing}\n{advice}")));
             }
         }
+    }
+
+    /// Has a running sandbox follow an edit of `private_addresses`.
+    pub async fn follow_private_addresses(&self, wanted: Option<&[String]>) -> Result<()> {
+        if wanted.is_none() || self.fenced.lock().await.as_deref() == wanted {
+            return Ok(());
+        }
+        let project = self.project.reopen()?;
+        self.keep_fenced(&*backend::open(&project).await?, &project).await
+    }
+
+    async fn keep_fenced(&self, backend: &dyn Backend, project: &Project) -> Result<()> {
+        let mut fenced = self.fenced.lock().await;
+        backend.fence().await?;
+        *fenced = project.settings.security.private_exceptions();
+        Ok(())
     }
 
     /// Lets the next caller try again, now that the last failure has been told.
@@ -256,7 +280,10 @@ impl Link {
         let backend = backend::open(&project).await?;
         let mut state = backend.inspect().await?.state;
         let last_folders = Folders::last_mounted(&project);
-        if state == State::Running && self.has_lost_one_of(&last_folders) {
+        if state == State::Running && Guard::of(&project)?.is_none() {
+            update_guard(&project).await?;
+        }
+        if state == State::Running && (self.has_lost_one_of(&last_folders) || backend.must_restart().await?) {
             backend.stop().await?;
             state = State::Stopped;
         }
@@ -266,6 +293,9 @@ impl Link {
         last_folders.check_workspace(&project)?;
         self.release();
         *lock(&self.admission) = project.admit_sandbox(state == State::Running)?;
+        if state != State::Running {
+            update_guard(&project).await?;
+        }
         match state {
             State::Running => {}
             State::Missing => {
@@ -285,11 +315,18 @@ impl Link {
         }
 
         let (mut helper, driver) = attach_or_restart(&*backend, wake).await?;
+        *self.fenced.lock().await = None;
+        self.keep_fenced(&*backend, &project).await.inspect_err(|_| helper.hang_up())?;
         helper.folders = Folders::note_mounted(&project, &last_folders).into();
         helper.has_new_folder = self.found_replaced.swap(false, Ordering::Relaxed);
         packs::load_staged(&helper, &project).await.inspect_err(|_| helper.hang_up())?;
         Ok(Some((helper, driver)))
     }
+}
+
+async fn update_guard(project: &Project) -> Result<()> {
+    let project = project.clone();
+    blocking(move || Guard::update(&project)).await
 }
 
 async fn attach_or_restart(backend: &dyn Backend, may_restart: bool) -> Result<(Helper, Driver)> {

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use dsh_protocol::files::Reclaim;
 use dsh_protocol::sandbox::{EndTasks, Hello};
 use dsh_protocol::{REVISION, message};
 use serde::Serialize;
@@ -259,6 +260,7 @@ impl Process {
                 self.witness.turn(&helper).await.history()?.close()
             };
             let _ = tokio::time::timeout(END_TASKS_PATIENCE, end_tasks).await;
+            let _ = helper.call(Reclaim { is_final: true }).await;
         }
         self.link.release();
         let backend = backend::open(&self.project).await?;

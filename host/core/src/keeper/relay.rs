@@ -33,6 +33,12 @@ impl Process {
         // A change goes ahead once it is sent, so these do not end when their caller leaves.
         let decoded = message::decode::<Request>(request);
         let goes_on = decoded.as_ref().map_or(true, Request::is_streaming);
+        if let Ok(Request::Start(start) | Request::Run(Run { start })) = &decoded
+            && let Err(fault) =
+                self.link.follow_private_addresses(start.launch.private_addresses.as_deref()).await
+        {
+            return message::write(&mut stream, &Err::<(), _>(fault)).await;
+        }
         let (forwarded, streaming) = match decoded {
             Ok(Request::Commit(commit)) => {
                 let paths: Vec<String> = commit.changes.into_iter().map(|change| change.path).collect();

@@ -72,6 +72,13 @@ impl Process {
             if self.may_owe_outcomes.swap(false, Relaxed) && self.settle_tasks(&helper).await.is_err() {
                 self.may_owe_outcomes.store(true, Relaxed);
             }
+            if let Ok(project) = self.project.reopen() {
+                // The next command hears of a failure.
+                let _ = self
+                    .link
+                    .follow_private_addresses(project.settings.security.private_exceptions().as_deref())
+                    .await;
+            }
             self.witness.look_around(&helper, config.checkpoints).await;
             let stirred = Some(*lock(&self.stirred))
                 .filter(|_| self.database.open_tasks().is_ok_and(|open| open.is_empty()));

@@ -178,7 +178,12 @@ impl Witness {
         {
             Turn(scribe).save(helper, None).await;
         } else {
-            drop(scribe);
+            // The person's git should not have to wait for a long task.
+            let mirror = |history: &mut History| {
+                history.mirror_git();
+                Ok(())
+            };
+            drop(Turn(scribe).work(mirror).await);
         }
         if has_actors {
             drop(self.follow_tasks(helper).await);

@@ -1,6 +1,7 @@
 //! The MCP front, on stdio and over HTTP. `rmcp`'s types go no further than this module.
 
 mod http;
+mod lines;
 mod server;
 mod stdio;
 

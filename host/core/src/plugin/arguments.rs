@@ -3,6 +3,7 @@
 
 use serde_json::{Map, Value};
 
+use crate::json_outline::Outline;
 use crate::{Fault, Result, text};
 
 /// The argument that the host adds to every tool that acts on a project.
@@ -105,7 +106,7 @@ fn convert(kind: &str, value: Value) -> Result<Value, Value> {
         // Not floats: 1.10 would arrive as "1.1".
         ("string", Value::Number(number)) if !number.is_f64() => Ok(value.to_string().into()),
         ("string", Value::Bool(_)) => Ok(value.to_string().into()),
-        (_, Value::String(text)) => {
+        (_, Value::String(text)) if !Outline::of(text.as_bytes()).has_too_many_values() => {
             let text = if kind == "boolean" { &text.to_lowercase() } else { text };
             let parsed = serde_json::from_str::<Value>(text).ok().filter(|parsed| !parsed.is_string());
             parsed.and_then(|parsed| convert(kind, parsed).ok()).ok_or(value)

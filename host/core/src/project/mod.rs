@@ -21,7 +21,7 @@ use crate::surroundings::Surroundings;
 use crate::{Fault, Result, text};
 pub use blueprint::Blueprint;
 pub use draft::Draft;
-pub use mounts::{Bind, danger};
+pub use mounts::{Bind, danger, resolve};
 pub use name::ProjectName;
 
 pub const TOOLS_FOLDER: &str = "tools";
@@ -99,7 +99,10 @@ impl Project {
     }
 
     fn with_settings(self, path: &Path) -> Result<Self> {
-        let config = Config::load(&self.data)?;
+        let mut config = Config::load(&self.data)?;
+        if self.data.is_remote() {
+            config.security.keep_secrets_of(self.data.user());
+        }
         let mut settings = Settings::load(path, self.record.backend)?.under(&config);
         let is_in_cluster = self.record.backend == BackendKind::Kubernetes;
         if is_in_cluster && self.data.is_remote() && !config.kubernetes.enforces_network_policy {
@@ -182,7 +185,7 @@ impl Project {
     /// Why work in it would be lost with the container that dsh runs in, and how to prevent that.
     pub fn persistence_warnings(&self) -> Vec<String> {
         let (here, data, of_data) = (Surroundings::here(), self.data.top(), self.data.persistence_warning());
-        let apart = self.workspace().map(|folder| mounts::resolve(&folder));
+        let apart = self.workspace().map(|folder| resolve(&folder));
         let apart = apart.filter(|folder| of_data.is_none() || !folder.starts_with(data));
         of_data.into_iter().chain(apart.and_then(|folder| here.warning("The workspace", &folder))).collect()
     }

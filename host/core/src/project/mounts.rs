@@ -39,7 +39,35 @@ impl Project {
         workspace.into_iter().chain(mounts).collect()
     }
 
-    /// The same, checked and with symlinks resolved. A missing workspace is made.
+    /// Those of [`Self::binds`] that the sandbox can write and the person works in.
+    pub fn persons_binds(&self) -> Result<Vec<Bind>> {
+        Ok(self.binds()?.into_iter().filter(|bind| self.is_persons(bind)).collect())
+    }
+
+    pub fn is_persons(&self, bind: &Bind) -> bool {
+        !bind.read_only && (self.is_in_persons_folder() || bind.target != self.workspace_path())
+    }
+
+    /// Fails if deleting this folder would take files from another project, of any user.
+    pub fn check_sole_user(&self, folder: &Path) -> Result<()> {
+        let folder = resolve(folder);
+        for data in self.data.everyone() {
+            let is_other = |name: &_| (data.user(), name) != (self.data.user(), &self.name);
+            for name in Self::names(&data).into_iter().filter(is_other) {
+                let mut sources =
+                    Self::open(&data, &name)?.wanted_binds().into_iter().map(|it| resolve(&it.source));
+                if let Some(used) = sources.find(|it| it.starts_with(&folder) || folder.starts_with(it)) {
+                    return Err(Fault::conflict(format!(
+                        "Nothing was removed: the project `{name}` uses {} too. Leave out --delete-workspace.",
+                        used.display()
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// [`Self::wanted_binds`], checked and with symlinks resolved. A missing workspace is made.
     pub fn binds(&self) -> Result<Vec<Bind>> {
         self.take_in_files()?;
         let wanted = self.wanted_binds();
@@ -111,7 +139,7 @@ pub fn danger(data: &DataDir, source: &Path) -> Option<&'static str> {
 }
 
 /// Like `canonicalize`, for a path whose last parts need not exist.
-pub(super) fn resolve(path: &Path) -> PathBuf {
+pub fn resolve(path: &Path) -> PathBuf {
     fs::canonicalize(path).unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
         Some((parent, name)) => resolve(parent).join(name),
         None => path.to_owned(),

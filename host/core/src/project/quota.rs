@@ -6,14 +6,15 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use dsh_virtual::script::{Reading, program};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Project;
+use crate::Result;
 use crate::database::Database;
 use crate::settings::{BackendKind, Quotas};
 use crate::stored::{self, Stored};
-use crate::{Result, script};
 
 /// What may still run when the storage is full.
 const TIDYING: [&str; 7] = ["cd", "df", "du", "ls", "rm", "rmdir", "sudo"];
@@ -115,8 +116,9 @@ impl Project {
     /// Whether a script needs room.
     pub fn needs_storage(&self, script: &str) -> bool {
         let redirects = || script.replace("2>&1", "").replace(">/dev/null", "").contains('>');
-        let tidies = |words: &Vec<String>| TIDYING.contains(&script::program(&words[0]));
-        self.quotas.is_some() && (redirects() || !script::commands(script).iter().all(tidies))
+        let tidies = |words: &Vec<String>| TIDYING.contains(&program(&words[0]));
+        let only_tidies = |reading: Reading| !reading.is_partial && reading.commands.iter().all(tidies);
+        self.quotas.is_some() && (redirects() || !only_tidies(Reading::of(script)))
     }
 
     pub fn usage(&self) -> u64 {

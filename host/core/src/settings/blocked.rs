@@ -1,9 +1,9 @@
 //! The operator's list of blocked commands, which stops accidents and not intent.
 
+use dsh_virtual::script::{Reading, program};
 use serde::Deserialize;
 
 use super::security::Security;
-use crate::script::{self, program};
 
 /// A program, and words that must be among its arguments, in order.
 #[derive(Debug, Clone, Deserialize)]
@@ -14,13 +14,22 @@ impl Security {
     /// The first rule that the script breaks.
     pub fn blocks(&self, script: &str) -> Option<String> {
         let rules = self.blocked_commands.as_ref().filter(|rules| !rules.is_empty())?;
-        let commands = script::commands(script);
-        let rule = rules.iter().find(|rule| commands.iter().any(|command| rule.matches(command)))?;
+        let Reading { commands, is_partial } = Reading::of(script);
+        let is_broken = |rule: &&Rule| {
+            commands.iter().any(|command| rule.matches(command)) || (is_partial && rule.may_be_in(script))
+        };
+        let rule = rules.iter().find(is_broken)?;
         Some(rule.0.join(" "))
     }
 }
 
 impl Rule {
+    /// For a script that the sandbox's shell may understand better than the parser does.
+    fn may_be_in(&self, script: &str) -> bool {
+        let mut words = script.split(|each: char| each.is_whitespace() || ";&|()`'\"<>".contains(each));
+        self.0.iter().all(|wanted| words.any(|word| program(word) == program(wanted)))
+    }
+
     fn matches(&self, command: &[String]) -> bool {
         let (mut wanted, mut words) = (self.0.iter(), command.iter());
         wanted.next().map(|name| program(name)) == words.next().map(|name| program(name))
@@ -54,6 +63,18 @@ mod tests {
             ("bash -lc 'ls; rm -rf /'", true),
             ("echo $((1 << 2))\n(shutdown)", true),
             ("cat <<-'END'\ntext\nEND\ngit \\\n push", true),
+            ("sudo -n git push", true),
+            ("sudo -nu root -- nice -n 5 git push", true),
+            ("2>/dev/null git push", true),
+            ("case x in x) git push;; esac", true),
+            ("cat <<END\n$(git push)\nEND", true),
+            ("echo ${unset:-$(git push)}", true),
+            ("bash -o pipefail -c 'git push'", true),
+            ("sudo bash <<'END'\ngit push\nEND", true),
+            ("find . -name .git -execdir git push \\;", true),
+            ("git push; fi", true),
+            ("command -v shutdown; sudo -n grep shutdown log; >shutdown echo", false),
+            ("cat <<'END'\n$(git push)\nEND", false),
             ("cat <<END >notes\nshutdown\nEND", false),
             ("echo shutdown 'git push' \"; shutdown\" # ; shutdown", false),
             ("git commit -m 'push it'; git pull", false),

@@ -39,7 +39,7 @@ pub struct Config {
     pub image: Option<String>,
     reply_after: Option<NonZeroU64>,
     pub(super) idle_stop: Option<u64>,
-    pub(super) security: Security,
+    pub security: Security,
     pub ports: PortPolicy,
     pub tools: ToolPolicy,
     pub plugins: PluginLimits,

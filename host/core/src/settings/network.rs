@@ -1,13 +1,15 @@
 //! Which hosts and addresses a sandbox may reach.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
-use ipnet::{IpNet, Ipv4Net};
+use dsh_protocol::sandbox::AddressRule;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::Deserialize;
 
 use super::security::Security;
+use crate::surroundings;
 
 /// Where nothing on the internet is: this machine, local networks, carriers, clouds' own services, and what is reserved.
 const PRIVATE: [([u8; 4], u8); 11] = [
@@ -88,6 +90,32 @@ impl Security {
         }
     }
 
+    /// The `private_addresses` of an open network. Nothing for a closed one.
+    pub fn private_exceptions(&self) -> Option<Vec<String>> {
+        self.network().hosts().is_none().then(|| self.exceptions().map(|range| range.to_string()).collect())
+    }
+
+    /// What an open network may reach.
+    pub fn address_rules(&self) -> Vec<AddressRule> {
+        let all = self.exceptions().map(|range| (range, true)).chain(kinds_of_address());
+        all.map(|(range, is_allowed)| AddressRule {
+            start: range.network(),
+            bits: range.prefix_len(),
+            is_allowed,
+        })
+        .collect()
+    }
+
+    pub fn admits_all(&self) -> bool {
+        [true, false]
+            .into_iter()
+            .all(|v4| self.exceptions().any(|it| it.prefix_len() == 0 && it.addr().is_ipv4() == v4))
+    }
+
+    fn exceptions(&self) -> impl Iterator<Item = IpNet> {
+        self.private_addresses.iter().flatten().map(|AddressRange(range)| range.trunc())
+    }
+
     /// Whether a listed name may lead to this address.
     pub fn admits(&self, address: IpAddr, port: u16) -> bool {
         let address = address.to_canonical();
@@ -98,25 +126,31 @@ impl Security {
                 .unwrap_or_default()
                 .iter()
                 .any(|rule| rule.host == address.to_string() && rule.port.is_none_or(|only| only == port))
-            || self.private_addresses.iter().flatten().any(|AddressRange(range)| range.contains(&address))
+            || self.exceptions().any(|range| range.contains(&address))
     }
 }
 
+/// Ranges, each with whether it is public. The first that holds an address counts, and one in none is public.
+fn kinds_of_address() -> Vec<(IpNet, bool)> {
+    let v4 = PRIVATE.map(|(start, bits)| Ipv4Net::new_assert(start.into(), bits));
+    let v6 = |start: u128, bits| IpNet::from(Ipv6Net::new_assert(Ipv6Addr::from_bits(start), bits));
+    let nat64 = 0x64_ff9b << 96;
+    // NAT64 and 6to4 lead to the IPv4 address inside them, and Teredo hides one.
+    let embedded = v4.iter().flat_map(|range| {
+        let start = u128::from(range.addr().to_bits());
+        [v6(nat64 | start, 96 + range.prefix_len()), v6(0x2002 << 112 | start << 80, 16 + range.prefix_len())]
+    });
+    let private = v4.into_iter().map(IpNet::from).chain(embedded).chain(surroundings::local_networks());
+    let unassigned = [v6(0x2001 << 112, 32), v6(0, 3), v6(1 << 126, 2), v6(1 << 127, 1)];
+    let private = private.map(|range| (range, false));
+    private.chain([(v6(nat64, 96), true)]).chain(unassigned.map(|range| (range, false))).collect()
+}
+
 fn is_private(address: IpAddr) -> bool {
-    let v4 = |address: Ipv4Addr| {
-        PRIVATE.iter().any(|(start, bits)| Ipv4Net::new_assert((*start).into(), *bits).contains(&address))
-    };
-    let embedded = |high: u16, low: u16| v4(Ipv4Addr::from_bits(u32::from(high) << 16 | u32::from(low)));
-    let v6 = |address: Ipv6Addr| match address.segments() {
-        // NAT64 and 6to4 lead to the IPv4 address inside them, and Teredo hides one.
-        [0x64, 0xff9b, 0, 0, 0, 0, high, low] | [0x2002, high, low, ..] => embedded(high, low),
-        [0x2001, 0, ..] => true,
-        [first, ..] => !(0x2000..0x4000).contains(&first),
-    };
-    match address {
-        IpAddr::V4(address) => v4(address),
-        IpAddr::V6(address) => v6(address),
-    }
+    kinds_of_address()
+        .into_iter()
+        .find(|(range, _)| range.contains(&address))
+        .is_some_and(|(_, is_public)| !is_public)
 }
 
 impl TryFrom<toml::Value> for Network {

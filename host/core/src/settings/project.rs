@@ -191,6 +191,8 @@ impl Settings {
             environment: plain.chain(secrets.variables()?).collect(),
             secrets: secrets.names(),
             proxy: self.security.walls().closed,
+            private_addresses: self.security.private_exceptions(),
+            host_folders: Vec::new(),
         })
     }
 

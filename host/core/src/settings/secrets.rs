@@ -17,7 +17,14 @@ pub struct Name(String);
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "toml::Value")]
-pub enum Source {
+pub struct Secret {
+    source: Source,
+    /// The remote users who get it from `config.toml`. `*` is all of them.
+    users: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+enum Source {
     Variable(String),
     File(PathBuf),
 }
@@ -30,9 +37,8 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// One that cannot be read stops commands, and nothing else.
     pub fn read(security: &Security) -> Self {
-        let read = |(Name(name), source): (&Name, &Source)| {
+        let read = |(Name(name), Secret { source, .. }): (&Name, &Secret)| {
             let unusable = |why| Fault::invalid(format!("The secret {name} is not available: {why}"));
             (name.clone(), source.read().map_err(unusable))
         };
@@ -40,6 +46,21 @@ impl Secrets {
         let mask =
             Mask::new(values.iter().filter_map(|(name, value)| Some((&**name, value.as_deref().ok()?))));
         Self { values, mask }
+    }
+
+    /// A value that is not known cannot be masked, so nothing may be shown or recorded without it.
+    pub fn check(&self) -> Result<()> {
+        self.values.iter().try_for_each(|(_, value)| value.as_ref().map(drop).map_err(Clone::clone))
+    }
+
+    /// Fails for text that was copied from a reply, and would put a mask where the value belongs.
+    pub fn refuse_masks(&self, text: &[u8]) -> Result<()> {
+        let Some(mask) = self.mask.stand_in_within(text) else { return Ok(()) };
+        let name = mask.trim_start_matches("[secret ").trim_end_matches(']');
+        Err(Fault::invalid(format!(
+            "Nothing was done: {mask} is dsh's mask, and files hold the secret's real value there. \
+             Use edit_file on the text beside it, or ${name} in a command."
+        )))
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -86,16 +107,27 @@ impl TryFrom<String> for Name {
     }
 }
 
-impl TryFrom<toml::Value> for Source {
+impl Secret {
+    pub(super) fn is_for(&self, remote_user: &str) -> bool {
+        self.users.iter().any(|user| user == remote_user || user == "*")
+    }
+}
+
+impl TryFrom<toml::Value> for Secret {
     type Error = &'static str;
 
     /// The error never quotes the value, which may be the secret itself.
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let only = value.as_table().filter(|table| table.len() == 1).and_then(|table| table.iter().next());
-        match only.map(|(key, value)| (key.as_str(), value.as_str())) {
-            Some(("env", Some(name))) => Ok(Self::Variable(name.to_owned())),
-            Some(("file", Some(path))) if path.starts_with(['/', '~']) => Ok(Self::File(path.into())),
-            _ => Err(r#"a secret is { env = "VARIABLE" } or { file = "/absolute/path" }"#),
-        }
+        let mut table = value.as_table().cloned().unwrap_or_default();
+        let users = table.remove("users").map(toml::Value::try_into).transpose();
+        let users =
+            users.map_err(|_| r#"a secret's users are a list of names, or ["*"]"#)?.unwrap_or_default();
+        let only = table.iter().next().filter(|_| table.len() == 1);
+        let source = match only.map(|(key, value)| (key.as_str(), value.as_str())) {
+            Some(("env", Some(name))) => Source::Variable(name.to_owned()),
+            Some(("file", Some(path))) if path.starts_with(['/', '~']) => Source::File(path.into()),
+            _ => return Err(r#"a secret is { env = "VARIABLE" } or { file = "/absolute/path" }"#),
+        };
+        Ok(Self { source, users })
     }
 }

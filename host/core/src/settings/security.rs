@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::blocked::Rule;
 use super::network::{AddressRange, Network};
-use super::secrets::{Name, Source};
+use super::secrets::{Name, Secret};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -15,7 +15,7 @@ pub struct Security {
     pub(super) runtime: Option<String>,
     pub(super) network: Option<Network>,
     pub(super) private_addresses: Option<Vec<AddressRange>>,
-    pub(super) secrets: Option<BTreeMap<Name, Source>>,
+    pub(super) secrets: Option<BTreeMap<Name, Secret>>,
     pub(super) blocked_commands: Option<Vec<Rule>>,
 }
 
@@ -48,6 +48,11 @@ impl Security {
             secrets: self.secrets.or(general.secrets),
             blocked_commands: self.blocked_commands.or(general.blocked_commands),
         }
+    }
+
+    /// Leaves only the secrets that name this remote user.
+    pub fn keep_secrets_of(&mut self, user: &str) {
+        self.secrets.iter_mut().for_each(|secrets| secrets.retain(|_, secret| secret.is_for(user)));
     }
 
     pub fn network(&self) -> &Network {

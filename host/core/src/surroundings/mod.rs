@@ -1,5 +1,6 @@
 //! Where dsh itself runs: in which container, if any, what outlives that, and which engine is at hand.
 
+mod addresses;
 mod container;
 mod endpoint;
 mod mounts;
@@ -10,6 +11,7 @@ mod tests;
 use std::path::Path;
 use std::sync::LazyLock;
 
+pub use addresses::{local_networks, resolvers};
 pub use container::{Container, Orchestrator};
 pub use endpoint::{Endpoint, engine_sockets, has_engine};
 use mounts::{Mount, Mounts};

@@ -1,79 +1,163 @@
 //! Checks a commit's expectations and picks a safe way to make each change.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use dsh_protocol::Fault;
-use dsh_protocol::files::{Action, Change};
+use dsh_protocol::files::{Action, Change, Expect, Written};
 use rustix::fs::{Access, AtFlags, CWD, StatxAttributes, StatxFlags, accessat, statx};
 use rustix::process::{getegid, geteuid};
 
 use super::journal::{Journal, Method, Step};
 use super::read::{require_regular, version};
 
-pub fn commit(changes: &[Change], journal: &Journal) -> Result<(), Fault> {
-    let mut steps = Vec::new();
-    let (mut paths, mut inodes, mut folders) = (HashSet::new(), HashSet::new(), HashSet::new());
+/// As in the kernel.
+const MAX_SYMLINKS: usize = 40;
+
+/// What the changes so far come to.
+#[derive(Default)]
+struct Plan<'a> {
+    steps: Vec<Step<'a>>,
+    /// What is out of the way by the time that anything is written.
+    gone: HashSet<PathBuf>,
+    /// Folders that go if they are empty in the end.
+    to_prune: BTreeSet<PathBuf>,
+    written: HashSet<PathBuf>,
+    inodes: HashSet<(u64, u64)>,
+    new_folders: HashSet<PathBuf>,
+}
+
+pub fn commit(changes: &[Change], journal: &Journal) -> Result<Written, Fault> {
+    let mut plan = Plan::default();
+    let is_delete = |change: &&Change| matches!(change.action, Action::Delete);
+    changes.iter().filter(is_delete).try_for_each(|change| plan.delete(change))?;
+    let mut paths = Vec::new();
     for change in changes {
+        paths.push(if is_delete(&change) { None } else { Some(plan.write(change)?) });
+    }
+    journal.run(&plan.steps)?;
+    plan.to_prune.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+    let describe = |path: PathBuf| {
+        let file = path.symlink_metadata().ok().filter(Metadata::is_file)?;
+        Some((path.to_string_lossy().into_owned(), version(&file)))
+    };
+    Ok(paths.into_iter().map(|path| path.and_then(describe)).collect())
+}
+
+impl<'a> Plan<'a> {
+    fn delete(&mut self, change: &'a Change) -> Result<(), Fault> {
         let fault = |error| Fault::io(&change.path, &error);
-        let path = target(change).map_err(fault)?;
-        let old = match fs::metadata(&path) {
+        let path = self.resolve(Path::new(&change.path), false).map_err(fault)?;
+        if change.prunes_folder() {
+            self.to_prune.insert(path);
+            return Ok(());
+        }
+        let entry = fs::symlink_metadata(&path).map_err(fault)?;
+        if !entry.is_symlink() {
+            require_regular(&entry).map_err(fault)?;
+        }
+        // A version that was read through a symlink is its target's.
+        change.check(fs::metadata(&path).ok().as_ref().map(version).as_deref())?;
+        if !self.gone.insert(path.clone()) {
+            return Err(twice(change));
+        }
+        self.steps.push(Step::new(Method::Delete, path, None, None, &[]));
+        Ok(())
+    }
+
+    /// Returns the file that it is really about.
+    fn write(&mut self, change: &'a Change) -> Result<PathBuf, Fault> {
+        let fault = |error| Fault::io(&change.path, &error);
+        if change.path.ends_with('/') {
+            return Err(fault(io::Error::new(io::ErrorKind::IsADirectory, "Names a folder")));
+        }
+        let path = self.resolve(Path::new(&change.path), !change.makes_symlink()).map_err(fault)?;
+        if !self.is_gone(&path) && self.is_emptied(&path) {
+            self.gone.insert(path.clone());
+            self.steps.push(Step::new(Method::Delete, path.clone(), None, None, &[]));
+        }
+        let old = match fs::symlink_metadata(&path) {
+            _ if self.is_gone(&path) => None,
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             old => Some(old.map_err(fault)?),
         };
         let method = choose(change, &path, old.as_ref()).map_err(fault)?;
+        if self.gone.contains(&path) && !matches!(change.expect, Expect::Absent) {
+            return Err(twice(change));
+        }
         change.check(old.as_ref().map(version).as_deref())?;
-
-        let written_inode =
-            old.as_ref().filter(|_| method != Method::Delete).map(|old| (old.dev(), old.ino()));
-        if !paths.insert(path.clone()) || written_inode.is_some_and(|inode| !inodes.insert(inode)) {
-            return Err(Fault::invalid(format!(
-                "{} is changed twice, perhaps under two names.",
-                change.path
-            )));
+        let inode = old.as_ref().map(|old| (old.dev(), old.ino()));
+        if !self.written.insert(path.clone()) || inode.is_some_and(|inode| !self.inodes.insert(inode)) {
+            return Err(twice(change));
         }
-        let missing: Vec<&Path> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
-        for folder in missing.into_iter().rev().filter(|folder| folders.insert(folder.to_path_buf())) {
-            steps.push(Step::new(Method::MakeFolder, folder.to_owned(), None, None, &[]));
+
+        let is_missing = |folder: &&Path| self.is_gone(folder) || !folder.exists();
+        let missing: Vec<&Path> = path.ancestors().skip(1).take_while(is_missing).collect();
+        // Where a file is still in the way of its folder, the new content waits beside that file.
+        let in_the_way =
+            missing.last().filter(|folder| self.gone.contains(**folder)).map(|it| it.to_path_buf());
+        let making = if in_the_way.is_some() { Method::MakeFolderLate } else { Method::MakeFolder };
+        for folder in missing.into_iter().rev().filter(|folder| self.new_folders.insert(folder.to_path_buf()))
+        {
+            self.steps.push(Step::new(making, folder.to_owned(), None, None, &[]));
         }
-        steps.push(Step::new(method, path, old.as_ref(), change.mode, change.action.data()));
+        let step = Step::new(method, path.clone(), old.as_ref(), change.mode, change.action.data());
+        self.steps.push(step.staged_beside(in_the_way));
+        Ok(path)
     }
-    journal.run(&steps)
-}
 
-/// The file that a change is really about: where a symlink leads, unless it is being deleted.
-fn target(change: &Change) -> io::Result<PathBuf> {
-    let path = Path::new(&change.path);
-    match (&change.action, path.parent().zip(path.file_name())) {
-        (Action::Delete, Some((parent, name))) => Ok(fs::canonicalize(parent)?.join(name)),
-        _ if change.path.ends_with('/') => Err(io::Error::new(io::ErrorKind::IsADirectory, "Names a folder")),
-        _ => resolve(path),
+    fn is_gone(&self, path: &Path) -> bool {
+        !self.gone.is_empty() && path.ancestors().any(|place| self.gone.contains(place))
     }
-}
 
-/// Like `canonicalize`, for a path whose last parts need not exist.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
-    match (fs::canonicalize(path), path.parent().zip(path.file_name())) {
-        (Err(error), Some((parent, name))) if error.kind() == io::ErrorKind::NotFound => {
-            let parent = resolve(parent)?;
-            match fs::read_link(parent.join(name)) {
-                Ok(dangling) => resolve(&parent.join(dangling)),
-                Err(_) => Ok(parent.join(name)),
+    /// Whether it is a folder that is to be pruned, and nothing in it stays.
+    fn is_emptied(&self, folder: &Path) -> bool {
+        let goes = |entry: io::Result<fs::DirEntry>| {
+            entry.is_ok_and(|entry| self.gone.contains(&entry.path()) || self.is_emptied(&entry.path()))
+        };
+        self.to_prune.contains(folder)
+            && !folder.is_symlink()
+            && fs::read_dir(folder).is_ok_and(|mut entries| entries.all(goes))
+    }
+
+    /// Like `canonicalize`, for a path whose last parts need not exist. What is gone leads nowhere.
+    fn resolve(&self, path: &Path, follows_last: bool) -> io::Result<PathBuf> {
+        let mut resolved = PathBuf::new();
+        let mut ahead: Vec<OsString> = path.iter().rev().map(Into::into).collect();
+        let mut links = 0..MAX_SYMLINKS;
+        while let Some(name) = ahead.pop() {
+            if name == ".." {
+                resolved.metadata()?;
+                resolved.pop();
+            } else if name != "." {
+                resolved.push(name);
+                let follows = (follows_last || !ahead.is_empty()) && !self.is_gone(&resolved);
+                if let Some(target) = follows.then(|| fs::read_link(&resolved).ok()).flatten() {
+                    links.next().ok_or(rustix::io::Errno::LOOP)?;
+                    resolved.pop();
+                    ahead.extend(target.iter().rev().map(Into::into));
+                }
             }
         }
-        (resolved, _) => resolved,
+        Ok(resolved)
     }
+}
+
+fn twice(change: &Change) -> Fault {
+    Fault::invalid(format!("{} is changed twice, perhaps under two names.", change.path))
 }
 
 fn choose(change: &Change, path: &Path, old: Option<&Metadata>) -> io::Result<Method> {
-    if let Action::Delete = change.action {
-        let entry = fs::symlink_metadata(path)?;
-        return if entry.is_symlink() { Ok(()) } else { require_regular(&entry) }.map(|()| Method::Delete);
-    }
-    let Some(old) = old else { return Ok(Method::Create) };
+    let old = match (old, change.makes_symlink()) {
+        (None, true) => return Ok(Method::Link),
+        (None, false) => return Ok(Method::Create),
+        (Some(_), true) => return Err(rustix::io::Errno::EXIST.into()),
+        (Some(old), false) => old,
+    };
     require_regular(old)?;
     // A rename would get around a read-only file; a shell's `>` would not.
     may(path, Access::WRITE_OK)?;

@@ -20,7 +20,7 @@ use tokio_util::io::SyncIoBridge;
 use crate::user::User;
 pub use fingerprint::fingerprint;
 use journal::Journal;
-pub use read::{list, read, seek_line, stat};
+pub use read::{list, read, read_link, seek_line, stat};
 pub use search::search;
 
 pub struct Files {
@@ -55,7 +55,9 @@ impl Files {
     pub async fn commit(self: &Arc<Self>, call: Commit) -> Answer<Commit> {
         let files = self.clone();
         as_user(call, move |call| {
-            commit::commit(&call.changes, &files.journal.write().unwrap_or_else(PoisonError::into_inner))
+            let journal = files.journal.write().unwrap_or_else(PoisonError::into_inner);
+            let written = commit::commit(&call.changes, &journal)?;
+            Ok(call.tell_written.then_some(written))
         })
         .await
     }

@@ -4,7 +4,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 
 use dsh_protocol::Fault;
 use dsh_protocol::files::{
-    Contents, Entry, Info, Kind, List, Listing, MAX_DATA, MAX_RESULTS, Read, SeekLine, Stat,
+    Contents, Entry, Info, Kind, List, Listing, MAX_DATA, MAX_RESULTS, Read, ReadLink, SeekLine, Stat,
 };
 use rustix::fs::OFlags;
 
@@ -61,6 +61,14 @@ fn about<T>(path: &str, work: impl FnOnce() -> io::Result<T>) -> Result<T, Fault
 
 pub fn stat(Stat { path }: Stat) -> Result<Info, Fault> {
     about(&path, || info(&path, &fs::metadata(&path)?))
+}
+
+pub fn read_link(ReadLink { path }: ReadLink) -> Result<Option<String>, Fault> {
+    let not_text = |_| Fault::invalid(format!("{path} is a symlink to a name that is not UTF-8."));
+    fs::read_link(&path)
+        .ok()
+        .map(|target| target.into_os_string().into_string().map_err(not_text))
+        .transpose()
 }
 
 pub fn read(Read { path, offset, length }: Read) -> Result<Contents, Fault> {

@@ -3,18 +3,27 @@ use std::path::Path;
 
 use dsh_protocol::Fault;
 use dsh_protocol::files::{Found, Kind, Search};
-use dsh_sandbox::search::Hunt;
+use dsh_sandbox::search::{Hunt, Interest, Stop};
 use ignore::{WalkBuilder, WalkState};
 
 /// Few enough to fit the reserve of processes.
 const MAX_THREADS: usize = 8;
 
-pub fn search(search: Search) -> Result<Found, Fault> {
+pub async fn search(search: Search) -> Result<Found, Fault> {
+    let interest = Interest::default();
+    let stop = interest.stop();
+    super::as_user(search, |search| walk(&search, stop)).await
+}
+
+fn walk(search: &Search, stop: Stop) -> Result<Found, Fault> {
     let is_folder = fs::metadata(&search.path).map_err(|error| Fault::io(&search.path, &error))?.is_dir();
-    let hunt = Hunt::new(&search, is_folder)?;
+    let hunt = Hunt::new(search, is_folder, stop)?;
+    // Only when it is told to require a repository does the walk stop reading ignore files at the edge of one.
+    let real_path = fs::canonicalize(&search.path).unwrap_or_default();
+    let is_in_repository = real_path.ancestors().any(|folder| folder.join(".git").exists());
     WalkBuilder::new(&search.path)
         .hidden(false)
-        .require_git(false)
+        .require_git(is_in_repository)
         .git_global(false)
         .filter_entry(|entry| {
             entry.file_name() != ".git" && !["/proc", "/sys"].map(Path::new).contains(&entry.path())

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use dsh_sandbox::sessions::Text;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -121,6 +122,18 @@ impl dsh_sandbox::sessions::State for State {
             Some((name.clone(), String::from_utf8_lossy(variable.value.as_ref()?).into_owned()))
         };
         self.variables.iter().filter(|(_, variable)| variable.exported).filter_map(entry).collect()
+    }
+
+    fn rewritten(mut self, rewrite: &dyn Fn(&[u8], Text) -> Vec<u8>) -> Self {
+        let change = |kind| move |text: &mut ByteBuf| *text = rewrite(text, kind).into();
+        let places = self.directory.iter_mut().chain(&mut self.previous_directory);
+        places.chain(&mut self.aliases).for_each(change(Text::Value));
+        change(Text::Source)(&mut self.functions);
+        for variable in self.variables.values_mut() {
+            variable.value.iter_mut().for_each(change(Text::Value));
+            variable.declaration.iter_mut().for_each(change(Text::Source));
+        }
+        self
     }
 }
 

@@ -12,6 +12,7 @@ use rustix::process::{Pid, Signal};
 use super::shell::Shell;
 use super::stream::Stream;
 use super::{Task, Tasks, limits, tree};
+use crate::fence;
 use crate::sessions::State;
 
 const CHANNELS: [Channel; 2] = [Channel::Stdout, Channel::Stderr];
@@ -91,6 +92,7 @@ impl Driver {
                     }
                     if let Some((exit_code, others)) = numbers.next().zip(numbers.next()) {
                         self.task.set_lingering(others != 0);
+                        self.tasks.reclaimer.after_task(self.started.elapsed()).await;
                         output_final = self.end(Some(exit_code), None);
                     }
                 }
@@ -102,6 +104,7 @@ impl Driver {
         if !self.ended {
             // Unless it was condemned, something killed its supervisor, and its group is all we can find.
             control.signal_group(Signal::KILL);
+            self.tasks.reclaimer.after_task(self.started.elapsed()).await;
             self.end(None, sentence);
         } else if !output_final || sentence.is_some() {
             self.drain();
@@ -158,6 +161,9 @@ impl Driver {
         }
         if limits::memory_kills() > self.earlier_memory_kills {
             notes.push(limits::memory_note());
+        }
+        if self.start.launch.private_addresses.is_some() && fence::has_refused() {
+            notes.push(fence::REFUSAL_NOTE.to_owned());
         }
         let new_state = self.final_state(exit_code.is_some()).unwrap_or_else(|note| {
             notes.push(note);

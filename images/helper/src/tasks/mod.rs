@@ -19,6 +19,7 @@ use dsh_protocol::process::{Activities, Activity, Progress, Run, Start, Status, 
 use dsh_sandbox::attached::{self, Follower};
 use rustix::process::Signal;
 
+use crate::reclaim::Reclaimer;
 use crate::sessions::State;
 use crate::user::User;
 use driver::Driver;
@@ -30,6 +31,7 @@ type Ledger = dsh_sandbox::Ledger<Control, State>;
 
 pub struct Tasks {
     pub ledger: Arc<Ledger>,
+    pub reclaimer: Reclaimer,
     shells: Shells,
 }
 
@@ -37,7 +39,11 @@ impl Tasks {
     pub fn open(state: &Path, user: User, user_name: String, fate: Option<&str>) -> Arc<Self> {
         let cause =
             fate.map_or("The sandbox stopped".to_owned(), |fate| format!("The sandbox's helper {fate}"));
-        Arc::new(Self { ledger: Ledger::open(state, &cause), shells: Shells::new(user, user_name) })
+        Arc::new(Self {
+            ledger: Ledger::open(state, &cause),
+            reclaimer: Reclaimer::new(user),
+            shells: Shells::new(user, user_name),
+        })
     }
 
     pub async fn start(self: &Arc<Self>, start: Start) -> Result<Option<Progress>, Fault> {
@@ -78,6 +84,7 @@ impl Tasks {
         if let Ok(task) = self.ledger.find(&start.id) {
             return Ok(task);
         }
+        self.reclaimer.note_start(&start);
         let mut shell = self.shells.take(&start.launch, mode)?;
         let (task, state) = self.ledger.enlist(&start, shell.control())?;
         if let Err(error) = shell.release(&start.script, &state, &start.launch.directory) {

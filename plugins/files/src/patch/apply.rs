@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use dsh_sdk::{Error, Result};
 
+use super::git_rule::is_exactly_at;
 use super::hunk::{Hunk, Line, Role};
 use super::locate::Locator;
 use crate::text::{Document, Encoding, Ending, Lines};
@@ -55,10 +56,12 @@ fn apply_to_text(text: &[u8], hunks: &[Hunk]) -> Result<Vec<u8>, String> {
 }
 
 fn split<'a>(hunk: &Hunk<'a>, number: usize, place: usize, lines: &Lines) -> Vec<Splice<'a>> {
-    // A hunk that spells out CRs, and is right about those in the file, decides its own endings.
+    // A hunk that is right about the file's endings decides its own, if it shows any sign of knowing of them.
     let is_right = |(line, index): (&Line, usize)| line.has_cr == (lines.ending(index) == Some(Ending::CrLf));
-    let spells_endings =
-        hunk.lines.iter().any(|line| line.has_cr) && hunk.old_lines().zip(place..).all(is_right);
+    let has_quoted =
+        hunk.numbers.is_some() && hunk.old_lines().next().is_some() && is_exactly_at(hunk, lines, place);
+    let knows = hunk.is_from_git || has_quoted || hunk.lines.iter().any(|line| line.has_cr);
+    let spells_endings = knows && hunk.old_lines().zip(place..).all(is_right);
 
     let mut splices = Vec::new();
     let mut start = place;

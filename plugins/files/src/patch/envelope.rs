@@ -73,7 +73,7 @@ fn section<'a>(mut operation: Operation, path: &str, mut body: &[&'a str]) -> Re
             .filter(|line| line.role == Role::Context && line.text.is_empty())
             .for_each(|line| line.role = Role::Added);
     }
-    Ok(Section { path: path.to_owned(), operation, mode: None, hunks })
+    Ok(Section { path: path.to_owned(), operation, mode: None, hunks, is_symlink: false, commit: None })
 }
 
 fn hunks<'a>(path: &str, mut lines: &[&'a str]) -> Result<Vec<Hunk<'a>>> {

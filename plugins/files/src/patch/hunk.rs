@@ -13,6 +13,8 @@ pub struct Line<'a> {
     pub text: &'a str,
     /// Whether the patch spells out a CR at the end.
     pub has_cr: bool,
+    /// Whether the patch says that no newline follows.
+    pub is_unended: bool,
 }
 
 /// The numbers in `@@ -1,3 +1,4 @@`. Models often get them wrong, so they are only hints.
@@ -20,6 +22,8 @@ pub struct Line<'a> {
 pub struct Numbers {
     /// The index of the first old line, or of the line to insert before.
     pub start: usize,
+    /// The same in the new text.
+    pub new_start: usize,
     /// How many old and new lines there are.
     pub counts: (usize, usize),
 }
@@ -34,6 +38,8 @@ pub struct Hunk<'a> {
     pub at_end: bool,
     /// Whether the file is to end with a newline, if the hunk says.
     pub final_newline: Option<bool>,
+    /// Whether git itself seems to have written it, so that its line endings are meant.
+    pub is_from_git: bool,
 }
 
 impl<'a> Hunk<'a> {
@@ -47,31 +53,41 @@ impl<'a> Hunk<'a> {
             }
         }
         // An empty line inside a hunk is context that lost its space; at the end it is a separator.
-        let end = body.iter().rposition(|line| !is_empty(line)).map_or(0, |last| last + 1);
-        body[..end].iter().for_each(|line| hunk.push(line));
+        let is_counted = hunk
+            .numbers
+            .is_some_and(|it| body.iter().fold((0, 0), |sum, line| tally(sum, line)) == it.counts);
+        let end = body.iter().rposition(|line| is_counted || !is_empty(line)).map_or(0, |last| last + 1);
+        (0..end).for_each(|at| hunk.push(body[at], body.get(at + 1)));
         hunk
     }
 
-    fn push(&mut self, line: &'a str) {
+    fn push(&mut self, line: &'a str, next: Option<&&str>) {
         if is_newline_marker(line) {
             let old_only = self.lines.last().is_some_and(|last| last.role == Role::Removed);
             self.final_newline = Some(old_only && self.final_newline != Some(false));
             self.at_end = true;
             return;
         }
-        let (line, has_cr) = line.strip_suffix('\r').map_or((line, false), |line| (line, true));
+        // With no newline after it, a CR is content.
+        let is_unended = next.is_some_and(|next| is_newline_marker(next));
+        let (line, has_cr) =
+            line.strip_suffix('\r').filter(|_| !is_unended).map_or((line, false), |line| (line, true));
         let (role, text) = match line.split_at_checked(1) {
             Some(("+", text)) => (Role::Added, text),
             Some(("-", text)) => (Role::Removed, text),
             Some((" ", text)) => (Role::Context, text),
             _ => (Role::Context, line),
         };
-        self.lines.push(Line { role, text, has_cr });
+        self.lines.push(Line { role, text, has_cr, is_unended });
     }
 
     /// The lines that the file must already have.
     pub fn old_lines(&self) -> impl Iterator<Item = &Line<'a>> {
         self.lines.iter().filter(|line| line.role != Role::Added)
+    }
+
+    pub fn new_length(&self) -> usize {
+        self.lines.iter().filter(|line| line.role != Role::Removed).count()
     }
 
     pub fn changes(&self) -> bool {
@@ -87,9 +103,10 @@ impl Numbers {
             Some((start.parse().ok()?, count.parse().ok()?))
         };
         let mut words = header.strip_prefix("@@")?.split_whitespace();
-        let ((line, old), (_, new)) = (range(words.next()?, '-')?, range(words.next()?, '+')?);
+        let ((line, old), (new_line, new)) = (range(words.next()?, '-')?, range(words.next()?, '+')?);
         // An empty range is named by the line before it.
-        Some(Self { start: if old == 0 { line } else { line.saturating_sub(1) }, counts: (old, new) })
+        let index = |line: usize, count| if count == 0 { line } else { line.saturating_sub(1) };
+        Some(Self { start: index(line, old), new_start: index(new_line, new), counts: (old, new) })
     }
 }
 
@@ -101,6 +118,12 @@ fn anchor(header: &str) -> Option<&str> {
     let is_placeholder = matches!(text.trim(), "" | "..." | "@@")
         || (closed.is_some() && text.starts_with(" -") && text.contains(" +"));
     (!is_placeholder).then(|| text.strip_prefix(' ').unwrap_or(text))
+}
+
+/// Adds `line` to a tally of old and new lines.
+pub fn tally((old, new): (usize, usize), line: &str) -> (usize, usize) {
+    let counts_unless = |sign| usize::from(!line.starts_with(sign) && !is_newline_marker(line));
+    (old + counts_unless('+'), new + counts_unless('-'))
 }
 
 pub fn is_header(line: &str) -> bool {

@@ -1,5 +1,7 @@
 //! How closely a line of a patch must match a line of a file.
 
+use std::borrow::Cow;
+
 use crate::text::escape;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,11 +25,7 @@ impl Likeness {
         match self {
             Self::Exact => line == wanted.as_bytes(),
             Self::TrimmedEnd => line.trim_ascii_end() == wanted.as_bytes().trim_ascii_end(),
-            Self::Loose if line.is_ascii() && wanted.is_ascii() => {
-                line.trim_ascii() == wanted.as_bytes().trim_ascii()
-            }
-            // Escaping lets a patch quote a stray byte in the way that `read_file` showed it.
-            Self::Loose => plain(&escape(line)).eq(plain(wanted)),
+            Self::Loose => loose_form(line) == loose_form(wanted.as_bytes()),
             Self::Beginning => {
                 let rest = line.trim_ascii().strip_prefix(wanted.trim().as_bytes());
                 rest.is_some_and(|rest| !rest.first().is_some_and(|&byte| is_word(byte)))
@@ -38,6 +36,15 @@ impl Likeness {
 
 pub fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
+}
+
+/// What lines that are loosely alike have in common.
+pub fn loose_form(line: &[u8]) -> Cow<'_, [u8]> {
+    match line.is_ascii() && !line.contains(&0) {
+        true => line.trim_ascii().into(),
+        // Escaping lets a patch quote a stray byte in the way that `read_file` showed it.
+        false => plain(&escape(line)).collect::<String>().into_bytes().into(),
+    }
 }
 
 fn plain(line: &str) -> impl Iterator<Item = char> {

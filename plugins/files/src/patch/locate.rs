@@ -1,10 +1,15 @@
 //! Finds the one place in a file where each hunk belongs, or says why there is none.
 //!
-//! Where a hunk's lines occur more than once, a place is chosen only if something singles it out:
-//! an anchor's block, the end of the file, the line number, or being the only one after the
-//! previous hunk. Being first or nearest is not enough.
+//! A hunk that `git apply` takes goes where git puts it. For any other whose lines occur more than
+//! once, a place is chosen only if something singles it out: an anchor's block, the end of the file,
+//! the line number, or being the only one after the previous hunk. Being first or nearest is not enough.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::git_rule::Placed;
 use super::hunk::Hunk;
+use super::index::Index;
 use super::likeness::{Likeness, is_word};
 use crate::text::{Lines, describe_nearest};
 use crate::wording::{count, line_numbers};
@@ -12,6 +17,10 @@ use crate::wording::{count, line_numbers};
 /// Locates the hunks of one file, in the patch's order.
 pub struct Locator<'a> {
     lines: &'a Lines<'a>,
+    index: Index<'a>,
+    placed: Placed,
+    /// By anchor, since many hunks may share one.
+    block_ends: RefCell<HashMap<usize, usize>>,
     /// The line after the previous hunk.
     cursor: usize,
     /// How far the previous hunk was from its stated line.
@@ -20,15 +29,25 @@ pub struct Locator<'a> {
 
 impl<'a> Locator<'a> {
     pub fn new(lines: &'a Lines<'a>) -> Self {
-        Self { lines, cursor: 0, drift: 0 }
+        Self {
+            lines,
+            index: Index::new(lines),
+            placed: Placed::default(),
+            block_ends: RefCell::default(),
+            cursor: 0,
+            drift: 0,
+        }
     }
 
     /// The index of the hunk's first old line, or of the line to insert before.
     pub fn locate(&mut self, hunk: &Hunk) -> Result<usize, String> {
         let old: Vec<_> = hunk.old_lines().map(|line| line.text).collect();
         let anchors = self.follow(&hunk.anchors)?;
-        let places =
-            if old.is_empty() { self.gaps(hunk, &anchors)? } else { self.matches(hunk, &old, &anchors)? };
+        let places = match self.placed.find(hunk, self.lines, &self.index).filter(|_| anchors.is_empty()) {
+            Some(place) => vec![place],
+            None if old.is_empty() => self.gaps(hunk, &anchors)?,
+            None => self.matches(hunk, &old, &anchors)?,
+        };
         let place = self.single_out(&places, hunk).ok_or_else(|| {
             // An insertion is known by its anchor, which is the line before it.
             let numbers: Vec<_> = places.iter().map(|place| place + usize::from(!old.is_empty())).collect();
@@ -38,6 +57,7 @@ impl<'a> Locator<'a> {
                 line_numbers(&numbers, places.len())
             )
         })?;
+        self.placed.add(place, hunk);
         self.cursor = place + old.len();
         if let Some(numbers) = hunk.numbers {
             self.drift = place.wrapping_sub(numbers.start).cast_signed();
@@ -110,22 +130,37 @@ impl<'a> Locator<'a> {
         anchors: &[usize],
         gap: usize,
     ) -> Option<Vec<usize>> {
+        let below = |likeness: &Likeness| {
+            let first = anchors.first().map_or(0, |anchor| anchor + gap);
+            let mut places = match likeness {
+                Likeness::Beginning => self.index.beginning_with(wanted[0]),
+                _ => self.index.places(wanted),
+            };
+            places.retain(|&place| place >= first && self.fits(wanted, place, *likeness));
+            places
+        };
         let in_blocks = |likeness: &Likeness| {
             let mut places = Vec::new();
+            let mut found: Option<Vec<usize>> = None;
             for &anchor in anchors {
                 let fits = |place: &usize| self.fits(wanted, *place, *likeness);
                 match (anchor + gap..anchor + 2).rev().find(fits) {
                     Some(adjacent) => places.push(adjacent),
-                    None => places.extend((anchor + 2..self.block_end(anchor)).filter(fits)),
+                    None => {
+                        let end = *self
+                            .block_ends
+                            .borrow_mut()
+                            .entry(anchor)
+                            .or_insert_with(|| self.block_end(anchor));
+                        let found = found.get_or_insert_with(|| below(likeness));
+                        let within = &found[found.partition_point(|&place| place < anchor + 2)..];
+                        places.extend(within.iter().take_while(|&&place| place < end));
+                    }
                 }
             }
             places.sort_unstable();
             places.dedup();
             places
-        };
-        let below = |likeness: &Likeness| {
-            let first = anchors.first().map_or(0, |anchor| anchor + gap);
-            (first..self.lines.count()).filter(|&place| self.fits(wanted, place, *likeness)).collect()
         };
         passes.iter().map(in_blocks).chain(passes.iter().map(below)).find(|places| !places.is_empty())
     }

@@ -1,11 +1,16 @@
 //! Patches, from text to the changes of one commit.
 //!
 //! `envelope` and `unified` parse the two formats into the same [`Section`]s. `locate` finds each
-//! hunk's place, `apply` makes a file's new content, and `plan` does so for every file.
+//! hunk's place, by `git_rule` if that gives one. `apply` makes a file's new content, and `plan`
+//! does so for every file, on a `draft` of it.
 
 mod apply;
+mod draft;
 mod envelope;
+mod git_header;
+mod git_rule;
 mod hunk;
+mod index;
 mod likeness;
 mod locate;
 mod names;
@@ -16,8 +21,9 @@ mod unified;
 
 use dsh_sdk::{Error, Result};
 
+pub use draft::Disk;
 use hunk::Hunk;
-pub use plan::{Disk, plan};
+pub use plan::plan;
 
 /// What a patch does to one file.
 #[derive(Debug)]
@@ -27,6 +33,10 @@ pub struct Section<'a> {
     /// Permission bits to set.
     mode: Option<u32>,
     hunks: Vec<Hunk<'a>>,
+    /// Whether it is about a symlink, whose content is its target.
+    is_symlink: bool,
+    /// Which commit of a series it is from, if it is in git's format. There, the order within a commit means nothing.
+    commit: Option<usize>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -42,8 +52,13 @@ pub enum Operation {
 pub fn parse(patch: &str) -> Result<Vec<Section<'_>>> {
     let patch = patch.strip_prefix('\u{FEFF}').unwrap_or(patch);
     let mut lines: Vec<_> = patch.split_terminator('\n').collect();
-    let opens = |at: &usize| envelope::opens(lines[*at]) || unified::opens(&lines[*at..]);
-    let Some(first) = (0..lines.len()).find(opens) else {
+    let opens = |at: &usize| {
+        envelope::opens(lines[*at]) || unified::opens(&lines[*at..]) || unified::starts_commit(lines[*at])
+    };
+    let first = (0..lines.len()).find(opens);
+    let Some(first) = first
+        .filter(|first| (*first..lines.len()).any(|at| opens(&at) && !unified::starts_commit(lines[at])))
+    else {
         return Err(Error::invalid(
             "The patch names no file. Start each with `*** Update File: path` (or Add, or Delete) between \
              `*** Begin Patch` and `*** End Patch`, or with the `--- a/path` and `+++ b/path` \

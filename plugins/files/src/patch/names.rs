@@ -1,5 +1,8 @@
 //! File names as `diff` and `git` write them.
 
+/// How many ways to split a pair of names are tried.
+const MAX_SPACES: usize = 200;
+
 /// The name after `---` or `+++`, without its timestamp; `None` for `/dev/null`.
 pub fn labelled(label: &str) -> Option<String> {
     let name = unquote(split_timestamp(label).0);
@@ -20,17 +23,24 @@ fn split_timestamp(label: &str) -> (&str, &str) {
     };
     let spaced = || label.match_indices(' ').map(|(at, _)| at).find(|at| is_timestamp(&label[at + 1..]));
     let (name, timestamp) = label.split_at(label.find('\t').or_else(spaced).unwrap_or(label.len()));
-    (name.trim(), timestamp.trim())
+    // A tab is there to end a name that has spaces.
+    (if timestamp == "\t" { name } else { name.trim() }, timestamp.trim())
 }
 
-/// The names after `diff --git`. They may hold spaces, but differ in length only for a rename or
-/// a copy, whose names are given again on other lines.
-pub fn git_pair(names: &str) -> (Option<String>, Option<String>) {
-    let names = names.trim();
-    match names.split_at_checked(names.len() / 2) {
-        Some((old, new)) if new.starts_with(' ') => (Some(unquote(old)), Some(unquote(new))),
-        _ => (None, None),
-    }
+/// The one file that both names after `diff --git` stand for. They may hold spaces. Those of a rename or a copy
+/// differ, and are given again on other lines.
+pub fn of_git_pair(names: &str) -> Option<String> {
+    let same_file = |(at, _): (usize, &str)| {
+        let (old, new) = (unquote(&names[..at]), unquote(&names[at + 1..]));
+        let paths = without_prefixes(&old, &new).unwrap_or((&old, &new));
+        (paths.0 == paths.1).then(|| paths.0.to_owned())
+    };
+    names.match_indices(' ').take(MAX_SPACES).find_map(same_file)
+}
+
+/// In git's format, `~` is a name like any other.
+pub fn literal(name: String) -> String {
+    if name.starts_with('~') { format!("./{name}") } else { name }
 }
 
 /// Both names without the folders that only tell the sides apart: `a/` and `b/`, or any two in
@@ -43,8 +53,7 @@ pub fn without_prefixes<'a>(old: &'a str, new: &'a str) -> Option<(&'a str, &'a 
 
 /// Undoes git's C-style quoting, if the name has it.
 pub fn unquote(name: &str) -> String {
-    let name = name.trim();
-    let Some(quoted) = name.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
+    let Some(quoted) = name.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else {
         return name.to_owned();
     };
     let mut bytes = Vec::new();

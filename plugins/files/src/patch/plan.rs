@@ -1,193 +1,157 @@
-//! Plays a patch's sections in order on drafts of the files, and yields one change for each file.
+//! Plays a patch's sections on drafts of the files.
+//!
+//! The sections of one git commit all speak of the files as they were before it, so two files can swap their names,
+//! and a file can become a folder. They form a step, which takes effect as a whole. Any other section is a step by itself.
 
-use std::collections::BTreeSet;
-use std::path::Path;
+use std::collections::HashSet;
 
-use dsh_sdk::files::{Action, Change, Contents, Expect, Info, Kind};
+use dsh_sdk::files::{Change, MAX_BYTES, SYMLINK_MODE};
 use dsh_sdk::{Error, ErrorKind, Result};
 
 use super::apply::apply;
+use super::draft::{Disk, Drafts, File, Need, spelling};
 use super::{Operation, Section};
 use crate::text::Document;
 
-/// The files as they are before the patch.
-pub trait Disk {
-    fn stat(&self, path: &str) -> Result<Info>;
-    fn read(&self, path: &str) -> Result<Contents>;
-}
+/// Every section works on its whole file, so one file named a thousand times would cost a thousand copies.
+const MAX_WORK_BYTES: u64 = 16 * MAX_BYTES;
 
 /// The changes that `sections` make, each expecting its file to be as `disk` showed it.
 pub fn plan(sections: &[Section], disk: &impl Disk) -> Result<Vec<Change>> {
-    let mut drafts = Drafts { disk, drafts: Vec::new() };
-    sections.iter().try_for_each(|section| drafts.play(section))?;
-    // The commit would take this for another writer's doing, and be tried again and again.
-    let files: BTreeSet<&Path> =
-        drafts.drafts.iter().filter(|draft| draft.exists()).map(|draft| Path::new(&draft.path)).collect();
-    if let Some(both) =
-        files.iter().flat_map(|file| file.ancestors().skip(1)).find(|folder| files.contains(folder))
-    {
-        return Err(Error::invalid(format!(
-            "The patch needs {} to be both a file and a folder.",
-            both.display()
-        )));
-    }
-    Ok(drafts.drafts.into_iter().filter_map(Draft::into_change).collect())
-}
-
-/// One path, as the sections so far have left it.
-struct Draft {
-    path: String,
-    /// What was there at first. Its data is empty if no section needed it.
-    original: Option<Contents>,
-    content: Content,
-    /// Permission bits to set.
-    mode: Option<u32>,
-}
-
-enum Content {
-    Absent,
-    Original,
-    Written(Vec<u8>),
-}
-
-impl Draft {
-    fn bytes(&self) -> Result<&[u8]> {
-        match (&self.content, &self.original) {
-            (Content::Written(data), _) | (Content::Original, Some(Contents { data, .. })) => Ok(data),
-            _ => Err(Error::new(
-                ErrorKind::NotFound,
-                format!("{} does not exist. Check the path, or add it as a new file.", self.path),
-            )),
+    let mut player = Player { drafts: Drafts::new(disk), step: Step::default(), work_bytes: 0 };
+    for section in sections {
+        if !player.continues_step(section) {
+            player.end_step()?;
         }
+        player.step.commit = section.commit;
+        player.play(section)?;
     }
+    player.end_step()?;
+    player.drafts.into_changes()
+}
 
-    fn exists(&self) -> bool {
-        !matches!(self.content, Content::Absent)
-    }
+struct Player<'a, D> {
+    drafts: Drafts<'a, D>,
+    step: Step,
+    work_bytes: u64,
+}
 
-    fn info(&self) -> Option<&Info> {
-        self.original.as_ref().map(|original| &original.info)
-    }
+#[derive(Default)]
+struct Step {
+    commit: Option<usize>,
+    removals: Vec<String>,
+    updates: Vec<(String, File)>,
+    creations: Vec<(String, File)>,
+    /// The spellings of what is updated, added or deleted in place, and of what is moved or copied to.
+    changed: HashSet<String>,
+    arrived: HashSet<String>,
+}
 
-    fn write(&mut self, bytes: Vec<u8>, mode: Option<u32>) {
-        let unchanged = matches!(self.content, Content::Original)
-            && mode.is_none()
-            && self.original.as_ref().is_some_and(|original| original.data == bytes);
-        if !unchanged {
-            self.content = Content::Written(bytes);
-            self.mode = mode.or(self.mode);
-        }
-    }
-
-    fn into_change(self) -> Option<Change> {
-        let (action, mode) = match self.content {
-            Content::Written(bytes) => (Action::Write(bytes), self.mode),
-            Content::Absent if self.original.is_some() => (Action::Delete, None),
-            Content::Absent | Content::Original => return None,
+impl<D: Disk> Player<'_, D> {
+    /// Diffs that were simply put one after another show their seams by touching a file twice.
+    fn continues_step(&mut self, section: &Section) -> bool {
+        let path = spelling(&section.path);
+        let is_changed = self.step.changed.contains(&path);
+        let has_arrived = self.step.arrived.contains(&path);
+        let mut was_there =
+            || self.drafts.open(&section.path, Need::Entry).is_ok_and(|draft| draft.now.is_some());
+        let is_apart = match section.operation {
+            Operation::Add => true,
+            Operation::Update | Operation::Delete => !is_changed && !has_arrived,
+            Operation::Move { .. } => !is_changed && (!has_arrived || was_there()),
+            Operation::Copy { .. } => !(is_changed || has_arrived) || was_there(),
         };
-        let expect = self.original.map_or(Expect::Absent, |original| Expect::Version(original.info.version));
-        Some(Change { path: self.path, expect, action, mode })
+        section.commit.is_some() && section.commit == self.step.commit && is_apart
     }
-}
 
-/// What a section needs of a path.
-#[derive(Clone, Copy, PartialEq)]
-enum Need {
-    /// Only whether it exists, so a file of any size can be deleted.
-    Presence,
-    Content,
-    /// Its content, to change in place: any name for the same file will do.
-    SharedContent,
-}
-
-struct Drafts<'a, D> {
-    disk: &'a D,
-    drafts: Vec<Draft>,
-}
-
-impl<D: Disk> Drafts<'_, D> {
     fn play(&mut self, section: &Section) -> Result<()> {
-        let Section { path, operation, mode, hunks } = section;
+        let Section { path, operation, mode, hunks, .. } = section;
+        let old = self.source(section)?;
+        self.work_bytes += old.data.len() as u64;
+        if self.work_bytes > MAX_WORK_BYTES {
+            let message =
+                format!("The patch names {path} too often. Put each file's hunks under one header.");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        let data = if hunks.is_empty() { old.data } else { apply(path, &old.data, hunks)? };
+        let new = File { data, mode: mode.unwrap_or(old.mode) };
+        let step = &mut self.step;
         match operation {
-            Operation::Add => self.create(path, apply(path, b"", hunks)?, *mode),
-            Operation::Delete => self.delete(section),
-            Operation::Update => {
-                let draft = self.open(path, Need::SharedContent)?;
-                let before =
-                    if !draft.exists() && starts_from_nothing(section) { b"" } else { draft.bytes()? };
-                draft.write(apply(path, before, hunks)?, *mode);
-                Ok(())
+            Operation::Add => step.creations.push((path.clone(), new)),
+            Operation::Update => step.updates.push((path.clone(), new)),
+            Operation::Delete
+                if !hunks.is_empty() && !Document::decode(&new.data).text.trim_ascii().is_empty() =>
+            {
+                return Err(Error::invalid(format!(
+                    "{path} has more lines than the patch deletes. List them all, or none."
+                )));
             }
-            Operation::Move { to } => {
-                let draft = self.open(path, Need::Content)?;
-                let bytes = apply(path, draft.bytes()?, hunks)?;
-                let mode = mode.or(draft.mode.take()).or(draft.info().map(|info| info.mode));
-                draft.content = Content::Absent;
-                self.create(to, bytes, mode)
-            }
-            Operation::Copy { to } => {
-                // Git describes a copy by the source as it was before the whole patch.
-                let source = self.disk.read(path)?;
-                self.create(to, apply(path, &source.data, hunks)?, mode.or(Some(source.info.mode)))
+            Operation::Delete => step.removals.push(path.clone()),
+            Operation::Move { to } | Operation::Copy { to } => {
+                step.removals.extend(matches!(operation, Operation::Move { .. }).then(|| path.clone()));
+                step.creations.push((to.clone(), new));
+                step.arrived.insert(spelling(to));
+                return Ok(());
             }
         }
-    }
-
-    fn create(&mut self, path: &str, bytes: Vec<u8>, mode: Option<u32>) -> Result<()> {
-        let draft = self.open(path, Need::Presence)?;
-        if draft.exists() {
-            return Err(Error::invalid(format!(
-                "{path} already exists. Update it instead, or delete it earlier in the patch."
-            )));
-        }
-        draft.write(bytes, mode);
+        step.changed.insert(spelling(path));
         Ok(())
     }
 
-    fn delete(&mut self, Section { path, hunks, .. }: &Section) -> Result<()> {
-        let draft = self.open(path, if hunks.is_empty() { Need::Presence } else { Need::Content })?;
-        if !draft.exists() {
-            return Err(Error::new(ErrorKind::NotFound, format!("Cannot delete {path}: it does not exist.")));
-        }
-        if !hunks.is_empty()
-            && !Document::decode(&apply(path, draft.bytes()?, hunks)?).text.trim_ascii().is_empty()
-        {
-            return Err(Error::invalid(format!(
-                "{path} has more lines than the patch deletes. List them all, or none."
-            )));
-        }
-        (draft.content, draft.mode) = (Content::Absent, None);
-        Ok(())
-    }
-
-    fn open(&mut self, path: &str, need: Need) -> Result<&mut Draft> {
-        if let Some(index) = self.drafts.iter().position(|draft| same_spelling(&draft.path, path)) {
-            return Ok(&mut self.drafts[index]);
-        }
-        let original = self.load(path, need)?;
-        let real_path =
-            original.as_ref().filter(|_| need == Need::SharedContent).map(|found| &found.info.path);
-        let is_alias =
-            |draft: &Draft| draft.exists() && draft.info().is_some_and(|info| Some(&info.path) == real_path);
-        if let Some(index) = self.drafts.iter().position(is_alias) {
-            return Ok(&mut self.drafts[index]);
-        }
-        let content = if original.is_some() { Content::Original } else { Content::Absent };
-        Ok(self.drafts.push_mut(Draft { path: path.to_owned(), original, content, mode: None }))
-    }
-
-    fn load(&self, path: &str, need: Need) -> Result<Option<Contents>> {
-        let found = match need {
-            Need::Presence => self.disk.stat(path).map(|info| Contents { info, data: Vec::new() }),
-            Need::Content | Need::SharedContent => self.disk.read(path),
+    /// What a section starts from.
+    fn source(&mut self, section: &Section) -> Result<File> {
+        let Section { path, operation, hunks, is_symlink, .. } = section;
+        let nothing = File { data: Vec::new(), mode: 0 };
+        let need = match operation {
+            Operation::Add => return Ok(nothing),
+            Operation::Delete if hunks.is_empty() => Need::Presence,
+            Operation::Update if !is_symlink => Need::SharedContent,
+            _ => Need::Entry,
         };
-        match found {
-            Ok(found) if found.info.kind == Kind::Folder => {
+        let draft = self.drafts.open(path, need)?;
+        match &draft.now {
+            Some(file) if *is_symlink && file.mode != SYMLINK_MODE => {
+                Err(Error::invalid(format!("The patch takes {path} for a symlink, but it is a file.")))
+            }
+            Some(file) if file.is_symlink() && !is_symlink && !hunks.is_empty() => {
+                Err(Error::invalid(format!(
+                    "{path} is a symlink. Move or delete it with no lines, and change the file that it leads to."
+                )))
+            }
+            Some(file) => Ok(file.clone()),
+            None if draft.was_folder() => {
                 Err(Error::invalid(format!("{path} is a folder, and a patch changes only files.")))
             }
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
-            found => found.map(Some),
+            None if *operation == Operation::Update && starts_from_nothing(section) => Ok(nothing),
+            None => {
+                let message = match operation {
+                    Operation::Delete => format!("Cannot delete {path}: it does not exist."),
+                    _ => format!("{path} does not exist. Check the path, or add it as a new file."),
+                };
+                Err(self.drafts.disk.explain_absence(path, Error::new(ErrorKind::NotFound, message)))
+            }
         }
+    }
+
+    fn end_step(&mut self) -> Result<()> {
+        let step = std::mem::take(&mut self.step);
+        for (path, file) in step.updates {
+            self.drafts.open(&path, Need::SharedContent)?.now = Some(file);
+        }
+        for path in step.removals {
+            let draft = self.drafts.open(&path, Need::Presence)?;
+            draft.now = None;
+            draft.prunes = step.commit.is_some();
+        }
+        for (path, file) in step.creations {
+            let draft = self.drafts.open(&path, Need::Presence)?;
+            if draft.now.replace(file).is_some() {
+                return Err(Error::invalid(format!(
+                    "{path} already exists. Update it instead, or delete it earlier in the patch."
+                )));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -195,12 +159,4 @@ impl<D: Disk> Drafts<'_, D> {
 fn starts_from_nothing(section: &Section) -> bool {
     let [hunk] = &section.hunks[..] else { return false };
     hunk.numbers.is_some_and(|numbers| numbers.start == 0 && numbers.counts.0 == 0)
-}
-
-/// Whether two paths differ only by `./` and doubled slashes. `..` is left to the sandbox, since
-/// its meaning depends on symlinks.
-fn same_spelling(a: &str, b: &str) -> bool {
-    let is_name = |part: &&str| !matches!(*part, "" | ".");
-    a.starts_with('/') == b.starts_with('/')
-        && a.rsplit('/').filter(is_name).eq(b.rsplit('/').filter(is_name))
 }

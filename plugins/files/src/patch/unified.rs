@@ -1,176 +1,111 @@
-//! Parses unified diffs, with git's extensions.
+//! Parses unified diffs, alone or in a series of commits.
 //!
-//! Hunk counts are often wrong, so the lines themselves decide where a hunk ends. The counts are
-//! asked only about a line that could be read in two ways.
+//! Hunk counts are often wrong. They decide where a hunk ends only if what follows bears them out;
+//! otherwise the lines themselves do.
 
 use dsh_sdk::{Error, Result};
 
-use super::hunk::{self, Hunk, Numbers, Role, take_while};
-use super::{Operation, Section, envelope, names};
-
-const GIT: &str = "diff --git ";
+use super::git_header::{GIT, Header, is_binary, is_combined, labels};
+use super::hunk::{self, Hunk, Numbers, take_while, tally};
+use super::{Section, envelope, names};
 
 /// Whether `lines` begin with a file's section.
 pub fn opens(lines: &[&str]) -> bool {
-    labels(lines).is_some() || lines.first().is_some_and(|line| line.starts_with(GIT) || is_binary(line))
+    labels(lines).is_some()
+        || lines.first().is_some_and(|line| line.starts_with(GIT) || is_binary(line) || is_combined(line))
 }
 
-/// What follows `---` and `+++`.
-fn labels<'a>(lines: &[&'a str]) -> Option<(&'a str, &'a str)> {
-    let [old, new, ..] = lines else { return None };
-    Some((old.strip_prefix("--- ")?, new.strip_prefix("+++ ")?))
-}
-
-fn is_binary(line: &str) -> bool {
-    line.starts_with("GIT binary patch")
-        || (line.starts_with("Binary files ") && line.trim_end().ends_with(" differ"))
+/// Whether a mail of `git format-patch` begins here, or an entry of `git log`.
+pub fn starts_commit(line: &str) -> bool {
+    let rest = line.strip_prefix("From ").or(line.strip_prefix("commit ")).unwrap_or_default();
+    let hash = rest.split([' ', '\r']).next().unwrap_or_default();
+    matches!(hash.len(), 40 | 64) && hash.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 pub fn parse<'a>(mut lines: &[&'a str]) -> Result<Vec<Section<'a>>> {
     let mut sections = Vec::new();
-    while !lines.is_empty() {
-        let header = Header::parse(&mut lines)?;
-        sections.push(header.into_section(hunks(&mut lines)?));
+    let mut commit = 0;
+    while let Some(line) = lines.first() {
+        if starts_commit(line) {
+            commit += 1;
+            lines = &lines[1..];
+            // A message may quote anything.
+            while !lines.is_empty() && !starts_commit(lines[0]) && !surely_opens(lines) {
+                lines = &lines[1..];
+            }
+        } else {
+            let header = Header::parse(&mut lines)?;
+            let hunks = hunks(&mut lines, &header, commit > 0)?;
+            sections.push(header.into_section(hunks, commit));
+        }
     }
     Ok(sections)
 }
 
-/// What the lines above a file's hunks say.
-#[derive(Default)]
-struct Header {
-    old: Option<String>,
-    new: Option<String>,
-    /// From git's own lines, which outrank the labels.
-    operation: Option<Operation>,
-    source: Option<String>,
-    mode: Option<u32>,
-    new_is_dated_epoch: bool,
-}
-
-impl Header {
-    /// Takes at least one line from `lines`, which must open a section, or fails.
-    fn parse(lines: &mut &[&str]) -> Result<Self> {
-        let mut header = Self::default();
-        if let Some(pair) = lines.first().and_then(|line| line.strip_prefix(GIT)) {
-            (header.old, header.new) = names::git_pair(pair);
-            *lines = &lines[1..];
-            while let Some(line) = lines.first()
-                && header.read_git_line(line.trim_end())?
-            {
-                *lines = &lines[1..];
-            }
-        }
-        if lines.first().is_some_and(|line| is_binary(line)) {
-            return Err(header.unsupported("a binary diff"));
-        }
-        if let Some((old, new)) = labels(lines) {
-            (header.old, header.new) = (names::labelled(old), names::labelled(new));
-            header.new_is_dated_epoch = names::is_dated_epoch(new);
-            *lines = &lines[2..];
-        }
-        if lines.first().is_some_and(|line| line.starts_with("@@@ ")) {
-            return Err(header.unsupported("the combined diff of a merge"));
-        }
-        Ok(header)
-    }
-
-    /// Returns whether `line` is one of git's header lines.
-    fn read_git_line(&mut self, line: &str) -> Result<bool> {
-        let after = |prefix| line.strip_prefix(prefix);
-        if let Some(mode) = after("new file mode ") {
-            self.mode = Some(self.permissions(mode)?);
-            self.operation = Some(Operation::Add);
-        } else if let Some(mode) = after("new mode ") {
-            self.mode = Some(self.permissions(mode)?);
-        } else if let Some(mode) = after("deleted file mode ") {
-            self.permissions(mode)?;
-            self.operation = Some(Operation::Delete);
-        } else if let Some(hashes) = after("index ") {
-            hashes.split_once(' ').map(|(_, mode)| self.permissions(mode)).transpose()?;
-        } else if let Some(name) = after("rename from ").or(after("copy from ")) {
-            self.source = Some(names::unquote(name));
-        } else if let Some(name) = after("rename to ") {
-            self.operation = Some(Operation::Move { to: names::unquote(name) });
-        } else if let Some(name) = after("copy to ") {
-            self.operation = Some(Operation::Copy { to: names::unquote(name) });
-        } else {
-            return Ok(["old mode ", "similarity ", "dissimilarity "]
-                .into_iter()
-                .any(|name| after(name).is_some()));
-        }
-        Ok(true)
-    }
-
-    fn permissions(&self, git_mode: &str) -> Result<u32> {
-        match u32::from_str_radix(git_mode, 8) {
-            Ok(mode @ (0..=0o777 | 0o100_000..=0o100_777)) => Ok(mode & 0o777),
-            _ => Err(self.unsupported("a symlink, a submodule or an unknown file mode")),
-        }
-    }
-
-    fn unsupported(&self, what: &str) -> Error {
-        let (path, _) = self.target();
-        let place = if path.is_empty() { String::new() } else { format!(" for {path}") };
-        Error::invalid(format!(
-            "The patch has {what}{place}, which cannot be applied. Use `git apply` for that."
-        ))
-    }
-
-    /// The file and the operation that the old and new names imply.
-    fn target(&self) -> (&str, Operation) {
-        match (self.old.as_deref(), self.new.as_deref()) {
-            (None, None) => ("", Operation::Update),
-            (None, Some(new)) => (new.strip_prefix("b/").unwrap_or(new), Operation::Add),
-            (Some(old), None) => (old.strip_prefix("a/").unwrap_or(old), Operation::Delete),
-            (Some(old), Some(new)) => match names::without_prefixes(old, new) {
-                Some((old, new)) if old == new || old.strip_suffix(".orig") == Some(new) => {
-                    (new, Operation::Update)
-                }
-                Some((old, new)) => (old, Operation::Move { to: new.to_owned() }),
-                // Of `x.orig` and `x`, or of `x` and `x.new`, the file meant is `x`.
-                None => (if new.starts_with(old) { old } else { new }, Operation::Update),
-            },
-        }
-    }
-
-    fn into_section(mut self, hunks: Vec<Hunk<'_>>) -> Section<'_> {
-        let (stated, source) = (self.operation.take(), self.source.take());
-        let (path, implied) = self.target();
-        let only_removes = |hunk: &Hunk| hunk.lines.iter().all(|line| line.role == Role::Removed);
-        let operation = match (stated, &hunks[..]) {
-            (Some(stated), _) => stated,
-            (None, [hunk]) if self.new_is_dated_epoch && only_removes(hunk) => Operation::Delete,
-            (None, _) => implied,
-        };
-        Section { path: source.unwrap_or_else(|| path.to_owned()), operation, mode: self.mode, hunks }
+fn surely_opens(lines: &[&str]) -> bool {
+    match labels(lines) {
+        Some(_) => lines.get(2).is_some_and(|line| hunk::is_header(line)),
+        None => opens(lines) && !is_binary(lines[0]),
     }
 }
 
 /// Takes the hunks, and any prose, up to the next section.
-fn hunks<'a>(lines: &mut &[&'a str]) -> Result<Vec<Hunk<'a>>> {
+fn hunks<'a>(lines: &mut &[&'a str], file: &Header, is_in_commit: bool) -> Result<Vec<Hunk<'a>>> {
     let mut hunks = Vec::new();
-    while !lines.is_empty() && !opens(lines) {
+    let mut is_prose = !file.has_labels;
+    while !lines.is_empty() && !opens(lines) && !starts_commit(lines[0]) {
         let headers = take_while(lines, hunk::is_header);
         let counts = headers.last().and_then(|header| Numbers::parse(header)).map(|numbers| numbers.counts);
-        let (block, rest) = lines.split_at(block_length(lines, counts));
+        let counted = counts.and_then(|counts| counted_length(lines, counts));
+        let counted = counted.filter(|length| bears_out_counts(&lines[*length..], file, is_in_commit));
+        let (block, rest) = lines.split_at(counted.unwrap_or_else(|| block_length(lines, counts)));
         *lines = rest;
-        if block.iter().any(|line| envelope::opens(line)) {
+        if !is_in_commit && block.iter().any(|line| envelope::opens(line)) {
             return Err(Error::invalid(
                 "The patch mixes a unified diff with `***` sections. Use one format in a call.",
             ));
         }
-        let hunk = Hunk::parse(headers, &block[..body_length(block, counts)]);
-        if !hunk.lines.is_empty() {
-            hunks.push(hunk);
+        if !(is_prose && headers.is_empty()) {
+            let body = &block[..counted.unwrap_or_else(|| body_length(block, counts))];
+            let hunk =
+                Hunk { is_from_git: file.has_index && counted.is_some(), ..Hunk::parse(headers, body) };
+            hunks.extend(Some(hunk).filter(|hunk| !hunk.lines.is_empty()));
         }
+        is_prose = counted.is_some();
     }
     Ok(hunks)
 }
 
-/// Adds `line` to a tally of old and new lines.
-fn tally((old, new): (usize, usize), line: &str) -> (usize, usize) {
-    let counts_unless = |sign| usize::from(!line.starts_with(sign) && !hunk::is_newline_marker(line));
-    (old + counts_unless('+'), new + counts_unless('-'))
+/// How many lines make up these counts, if each is marked as it should be.
+fn counted_length(lines: &[&str], counts: (usize, usize)) -> Option<usize> {
+    let mut seen = (0, 0);
+    for (at, line) in lines.iter().enumerate() {
+        if seen == counts && !hunk::is_newline_marker(line) {
+            return Some(at);
+        }
+        seen = tally(seen, line);
+        if is_unmarked(line) || seen.0 > counts.0 || seen.1 > counts.1 {
+            return None;
+        }
+    }
+    (seen == counts).then_some(lines.len())
+}
+
+/// Whether what follows a hunk's counted lines is surely no more of it.
+fn bears_out_counts(rest: &[&str], file: &Header, is_in_commit: bool) -> bool {
+    let rest = &rest[rest.iter().take_while(|line| hunk::is_empty(line)).count()..];
+    let Some(next) = rest.first() else { return true };
+    let is_signature = *next == "-- " && rest.get(1).is_none_or(|line| is_unmarked(line));
+    hunk::is_header(next)
+        || surely_opens(rest)
+        || starts_commit(next)
+        || is_signature
+        || (file.has_index && is_unmarked(next))
+        || (is_in_commit && !next.starts_with('+'))
+}
+
+fn is_unmarked(line: &str) -> bool {
+    !line.starts_with([' ', '+', '-']) && !hunk::is_empty(line) && !hunk::is_newline_marker(line)
 }
 
 /// How many lines come before the next hunk or section.
@@ -179,7 +114,7 @@ fn block_length(lines: &[&str], counts: Option<(usize, usize)>) -> usize {
     for (at, line) in lines.iter().enumerate() {
         let rest = &lines[at..];
         let room = counts.is_some_and(|(old, new)| seen.0 < old && seen.1 < new);
-        if hunk::is_header(line) || (opens(rest) && !is_disguised_change(rest, room)) {
+        if hunk::is_header(line) || starts_commit(line) || (opens(rest) && !is_disguised_change(rest, room)) {
             return at;
         }
         seen = tally(seen, line);
@@ -215,11 +150,8 @@ fn body_length(block: &[&str], counts: Option<(usize, usize)>) -> usize {
     let (mut seen, mut fulfilled) = ((0, 0), false);
     for (at, line) in block.iter().enumerate() {
         fulfilled = Some(seen) == counts || (fulfilled && block[at - 1].is_empty());
-        let is_unmarked =
-            !line.starts_with([' ', '+', '-']) && !hunk::is_empty(line) && !hunk::is_newline_marker(line);
         let last = if fulfilled || line.starts_with("```") { last_sure_change } else { last_change };
-        let is_signature = fulfilled && *line == "-- ";
-        if is_signature || (is_unmarked && last < Some(at)) {
+        if is_unmarked(line) && last < Some(at) {
             return at;
         }
         seen = tally(seen, line);

@@ -12,6 +12,9 @@ pub enum Encoding {
 }
 
 impl Encoding {
+    /// How much of a file's start [`Self::detect`] looks at.
+    pub const TELLING_BYTES: u64 = 4;
+
     pub fn detect(bytes: &[u8]) -> Self {
         match bytes {
             [0xEF, 0xBB, 0xBF, ..] => Self::Utf8Bom,
@@ -41,6 +44,15 @@ impl Encoding {
             Self::Utf8Bom => b"\xEF\xBB\xBF",
             Self::Utf16Le => b"\xFF\xFE",
             Self::Utf16Be => b"\xFE\xFF",
+        }
+    }
+
+    /// Without the mark.
+    pub fn encode_into(self, text: &[u8], bytes: &mut Vec<u8>) {
+        if self.is_utf16() {
+            to_utf16(text, |unit| bytes.extend(self.reorder(unit).to_le_bytes()));
+        } else {
+            bytes.extend_from_slice(text);
         }
     }
 
@@ -74,11 +86,7 @@ impl<'a> Document<'a> {
     /// The file that holds `text` in this document's encoding.
     pub fn encode(&self, text: &[u8]) -> Vec<u8> {
         let mut bytes = self.encoding.mark().to_vec();
-        if self.encoding.is_utf16() {
-            to_utf16(text, |unit| bytes.extend(self.encoding.reorder(unit).to_le_bytes()));
-        } else {
-            bytes.extend_from_slice(text);
-        }
+        self.encoding.encode_into(text, &mut bytes);
         bytes.extend_from_slice(self.remainder);
         bytes
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use memchr::{memchr, memmem, memrchr};
 
-use super::{escape, escape_within, line_number, needs_escape};
+use super::{escape, escape_within, line_number, masked, needs_escape};
 
 const SHOWN_LINES: usize = 20;
 const SHOWN_LINE_BYTES: usize = 400;
@@ -16,6 +16,7 @@ const MARGIN: usize = 120;
 
 /// Sentences that show what `text` has in place of `wanted`.
 pub fn describe_nearest(text: &[u8], wanted: &str) -> String {
+    let text = &*masked(text);
     let (haystack, needle) = (without_whitespace(text), without_whitespace(wanted.as_bytes()));
     let same =
         memmem::find(&haystack, &needle).filter(|_| !needle.is_empty()).map(|at| at..at + needle.len());

@@ -4,7 +4,7 @@ use dsh_sdk::files::{self, Contents, Info};
 use dsh_sdk::{Error, Project, Reply, Result, Value, json};
 use serde::Deserialize;
 
-use super::retry;
+use super::{look_alike, retry};
 use crate::patch::{self, Disk, Operation, Section};
 use crate::wording::{count, fitting, visible, with_notes};
 
@@ -20,6 +20,14 @@ impl Disk for Project {
 
     fn read(&self, path: &str) -> Result<Contents> {
         files::read_all(self, path)
+    }
+
+    fn read_link(&self, path: &str) -> Result<Option<String>> {
+        files::read_link(self, path)
+    }
+
+    fn explain_absence(&self, path: &str, error: Error) -> Error {
+        look_alike::explain(self, path, error)
     }
 }
 

@@ -4,7 +4,7 @@ use dsh_sdk::files::{self, Action, Change, Expect};
 use dsh_sdk::{Project, Reply, Result, json};
 use serde::Deserialize;
 
-use super::retry;
+use super::{look_alike, retry};
 use crate::replace::{Edit, Edited};
 use crate::wording::{count, line_numbers};
 
@@ -21,7 +21,8 @@ pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
     let Arguments { path, old_string, new_string, replace_all } = &arguments;
     let edit = Edit { path, old: old_string, new: new_string, all: *replace_all };
     retry::on_conflict(|| {
-        let current = files::read_all(project, path)?;
+        let current =
+            files::read_all(project, path).map_err(|error| look_alike::explain(project, path, error))?;
         let Edited { file, replacements, lines } = edit.apply(&current.data)?;
         let expect = Expect::Version(current.info.version);
         files::commit(

@@ -2,6 +2,7 @@
 
 pub mod apply_patch;
 pub mod edit_file;
+mod look_alike;
 pub mod read_file;
 mod retry;
 pub mod search_files;

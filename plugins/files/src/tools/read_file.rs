@@ -4,6 +4,7 @@ use dsh_sdk::files::{self, Contents, Kind};
 use dsh_sdk::{Error, ErrorKind, Project, Reply, Result, json};
 use serde::Deserialize;
 
+use super::look_alike;
 use crate::text::{Document, Encoding};
 use crate::view::format::Format;
 use crate::view::listing;
@@ -37,8 +38,9 @@ pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
     let head = match files::read(project, path, 0, WINDOW_BYTES) {
         Ok(head) => head,
         Err(error) if may_be_folder(&error) && is_folder(project, path) => return list(&arguments, project),
-        Err(error) => return Err(error),
+        Err(error) => return Err(look_alike::explain(project, path, error)),
     };
+    files::mark_known(project, &head.info)?;
     let size = head.info.size;
     match Format::detect(&head.data) {
         Format::Text => page(&arguments, project, head),

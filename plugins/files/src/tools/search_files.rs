@@ -4,6 +4,7 @@ use dsh_sdk::files::{self, Found, Hit, Query};
 use dsh_sdk::{Project, Reply, Result, Value, json};
 use serde::Deserialize;
 
+use super::look_alike;
 use crate::wording::{count, fitting, visible, with_notes};
 
 const HITS: u32 = 200;
@@ -24,7 +25,9 @@ pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
         glob: given(arguments.glob),
         limit: HITS,
     };
-    Ok(reply(&files::search(project, &query)?))
+    let found =
+        files::search(project, &query).map_err(|error| look_alike::explain(project, &query.path, error))?;
+    Ok(reply(&found))
 }
 
 fn reply(found: &Found) -> Reply {
@@ -38,7 +41,10 @@ fn reply(found: &Found) -> Reply {
         notes.push("No matches. Files named in .gitignore or .ignore are not searched.".to_owned());
     }
     if found.unreadable > 0 {
-        notes.push(format!("{} could not be read.", count(found.unreadable as usize, "path")));
+        notes.push(format!(
+            "{} could not be read, or had too long a line.",
+            count(found.unreadable as usize, "path")
+        ));
     }
     let hits: Vec<_> = found.hits[..lines.len()].iter().map(fields).collect();
     Reply::new(
@@ -75,7 +81,7 @@ mod tests {
         let hit = |line, text: &str| Hit { path: "a.sh".into(), line, text: text.into() };
         for (hits, complete, unreadable, expected) in [
             (vec![hit(3, "x --dry-run"), hit(4, "y")], true, 0, "a.sh:3:x --dry-run\na.sh:4:y"),
-            (vec![hit(0, "")], true, 2, "a.sh\n[2 paths could not be read.]"),
+            (vec![hit(0, "")], true, 2, "a.sh\n[2 paths could not be read"),
             (vec![], true, 0, "[No matches."),
             (vec![], false, 0, "[Stopped after 0 hits;"),
             (vec![hit(1, &"x".repeat(992)); 200], true, 0, "x\n[Stopped after 30 hits;"),

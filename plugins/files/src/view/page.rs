@@ -2,7 +2,7 @@
 
 use dsh_sdk::{Reply, json};
 
-use crate::text::{Encoding, Lines, escape_within, needs_escape};
+use crate::text::{Encoding, Lines, escape_within, masked, needs_escape};
 use crate::wording::{REPLY_BYTES, count, with_notes};
 
 /// Decoded text from the start of a line. It reaches the end of the file or well past what a reply
@@ -26,6 +26,10 @@ impl<'a> Window<'a> {
 
     /// Shows up to `length` lines of a file of `size` bytes.
     pub fn reply(&self, length: usize, encoding: Encoding, size: u64) -> Reply {
+        Window { text: &masked(self.text), ..*self }.reply_as_it_is(length, encoding, size)
+    }
+
+    fn reply_as_it_is(&self, length: usize, encoding: Encoding, size: u64) -> Reply {
         let page = Page::fill(self.text, length);
         let next_offset = self.next_offset(&page);
         let mut notes = Vec::new();

@@ -4,8 +4,10 @@ mod builder;
 mod disk;
 mod engine;
 mod exec;
+mod fence;
 mod images;
 mod network;
+mod renewal;
 mod siblings;
 mod spec;
 mod strict;
@@ -14,7 +16,7 @@ use std::io;
 use std::path::Path;
 
 use async_trait::async_trait;
-use bollard::models::{ContainerInspectResponse, ContainerStateStatusEnum, MountType, VolumeCreateRequest};
+use bollard::models::{ContainerInspectResponse, ContainerStateStatusEnum, VolumeCreateRequest};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, RemoveContainerOptionsBuilder, RemoveVolumeOptions,
     StopContainerOptionsBuilder, UploadToContainerOptionsBuilder,
@@ -81,7 +83,13 @@ impl Sandbox {
     }
 
     async fn create(&self, image: &str) -> Result<()> {
-        let (api, mut binds) = (&self.engine.api, self.for_engine(self.project.binds()?).await?);
+        let api = &self.engine.api;
+        let guards = self.guards()?;
+        let guards_digest = spec::digest_of_guards(&guards);
+        let mut binds = self.project.binds()?;
+        binds.retain(|bind| guards.iter().all(|guard| guard.target != bind.target));
+        binds.extend(guards);
+        let mut binds = self.for_engine(binds).await?;
         let info = api.info().await.doing("describe itself")?;
         if !self.spec.walls.closed {
             if self.engine.is_podman && self.project.data.is_remote() {
@@ -103,7 +111,7 @@ impl Sandbox {
             binds.extend(self.for_engine(self.prepare_strict(image).await?).await?);
         }
         let options = CreateContainerOptionsBuilder::new().name(&self.spec.name).build();
-        api.create_container(Some(options), self.spec.container(image, binds, &info))
+        api.create_container(Some(options), self.spec.container(image, binds, guards_digest, &info))
             .await
             .doing(&format!("create a container from {image}"))
             .map(drop)
@@ -166,9 +174,10 @@ impl Sandbox {
             let ours = paths.for_dsh(Path::new(source));
             ours.is_some_and(|ours| ours.canonicalize().is_ok_and(|resolved| resolved == ours))
         };
-        let mounts = container.host_config.iter().flat_map(|config| config.mounts.iter().flatten());
-        let binds = mounts.filter(|mount| mount.typ == Some(MountType::BIND));
-        match binds.filter_map(|mount| mount.source.as_deref()).find(|source| !is_sound(source)) {
+        match spec::binds_of(container)
+            .filter_map(|mount| mount.source.as_deref())
+            .find(|source| !is_sound(source))
+        {
             Some(source) => Err(Fault::denied(format!(
                 "The container mounts {source}, which is gone or now leads elsewhere through a symlink. Run `dsh rebuild`."
             ))),
@@ -226,6 +235,7 @@ impl Backend for Sandbox {
 
     async fn start(&self) -> Result<()> {
         let (api, name) = (&self.engine.api, &self.spec.name);
+        self.renew_for_guards().await?;
         self.load_staged_disk().await?;
         let walls = match self.container_here().await?.map(|container| (status(&container), container)) {
             Some((Some(ContainerStateStatusEnum::RUNNING), _)) => return Ok(()),
@@ -249,6 +259,16 @@ impl Backend for Sandbox {
         };
         self.install_helper(walls).await?;
         api.start_container(name, None).await.doing("start the container")
+    }
+
+    async fn must_restart(&self) -> Result<bool> {
+        let Some(container) = self.container().await? else { return Ok(false) };
+        // Mounts that are no longer in the settings wait for a rebuild.
+        Ok(self.spec.describes(&container) && !self.has_guards(&container)?)
+    }
+
+    async fn fence(&self) -> Result<()> {
+        self.put_up_fence().await
     }
 
     fn has_old_helper(&self) -> Result<bool> {
@@ -290,7 +310,8 @@ impl Backend for Sandbox {
         }
         let _ = std::fs::remove_dir_all(self.staged_disk());
         if extent == Extent::Everything {
-            // A keeper that was killed may have left it.
+            // A keeper that was killed may have left them.
+            self.remove_container(&self.fencer_name()).await?;
             self.remove_container(&self.preparer_name()).await?;
             for name in self.spec.volumes() {
                 self.remove_volume(&name).await?;

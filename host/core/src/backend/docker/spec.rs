@@ -24,6 +24,9 @@ const SETTINGS_LABEL: &str = "dsh.settings";
 
 const WALLS_LABEL: &str = "dsh.walls";
 
+/// A digest of the mounts that guard the person's git, if there are any.
+pub const GUARDS_LABEL: &str = "dsh.guards";
+
 const DEFAULT_PROCESSES: u32 = 1024;
 
 const IPV6_SYSCTL: &str = "net.ipv6.conf.lo.disable_ipv6";
@@ -89,11 +92,18 @@ impl Spec {
     }
 
     /// The binds' sources are as the engine sees them.
-    pub fn container(&self, image: &str, binds: Vec<Bind>, engine: &SystemInfo) -> ContainerCreateBody {
+    pub fn container(
+        &self,
+        image: &str,
+        binds: Vec<Bind>,
+        guards_digest: Option<String>,
+        engine: &SystemInfo,
+    ) -> ContainerCreateBody {
         let mut body = self.helper(image, "init", engine);
         let (labels, host) = (body.labels.get_or_insert_default(), body.host_config.get_or_insert_default());
         labels.insert(SETTINGS_LABEL.to_owned(), self.digest.clone());
         labels.insert(WALLS_LABEL.to_owned(), json!(self.walls).to_string());
+        labels.extend(guards_digest.map(|digest| (GUARDS_LABEL.to_owned(), digest)));
         let binds = binds.into_iter().map(|Bind { source, target, read_only, .. }| {
             mount(MountType::BIND, source.display().to_string(), target, read_only)
         });
@@ -124,24 +134,48 @@ impl Spec {
         self.helper(image, "prepare", engine)
     }
 
-    /// A container with the volumes and no network, which runs the helper in a role.
-    fn helper(&self, image: &str, role: &str, engine: &SystemInfo) -> ContainerCreateBody {
-        let volumes = self.volumes().into_iter().zip([HOME_DIR, STATE_DIR]);
-        let volumes = volumes.map(|(name, target)| mount(MountType::VOLUME, name, target.to_owned(), false));
+    /// A container that may change the network of the project's, and nothing else.
+    pub fn fencer(&self, image: &str, [program, role, rules]: [String; 3]) -> ContainerCreateBody {
+        ContainerCreateBody {
+            entrypoint: Some(vec![program]),
+            cmd: Some(vec![role, rules]),
+            host_config: Some(HostConfig {
+                network_mode: Some(format!("container:{}", self.name)),
+                runtime: self.walls.runtime.clone(),
+                cap_drop: Some(vec!["ALL".to_owned()]),
+                cap_add: Some(vec!["NET_ADMIN".to_owned()]),
+                init: Some(false),
+                log_config: Some(short_log()),
+                ..HostConfig::default()
+            }),
+            ..self.as_root(image)
+        }
+    }
+
+    /// Whatever the image says about how to run, stop and check itself does not apply.
+    fn as_root(&self, image: &str) -> ContainerCreateBody {
         ContainerCreateBody {
             image: Some(image.to_owned()),
-            hostname: Some(self.hostname.clone()),
             labels: Some(self.labels.clone()),
-            // Whatever the image says about how to run, stop and check itself does not apply.
             user: Some("0:0".to_owned()),
-            entrypoint: Some(vec![HELPER_PATH.to_owned()]),
-            cmd: Some(vec![role.to_owned(), user(engine)]),
             working_dir: Some("/".to_owned()),
             stop_signal: Some("SIGTERM".to_owned()),
             healthcheck: Some(HealthConfig {
                 test: Some(vec!["NONE".to_owned()]),
                 ..HealthConfig::default()
             }),
+            ..ContainerCreateBody::default()
+        }
+    }
+
+    /// A container with the volumes and no network, which runs the helper in a role.
+    fn helper(&self, image: &str, role: &str, engine: &SystemInfo) -> ContainerCreateBody {
+        let volumes = self.volumes().into_iter().zip([HOME_DIR, STATE_DIR]);
+        let volumes = volumes.map(|(name, target)| mount(MountType::VOLUME, name, target.to_owned(), false));
+        ContainerCreateBody {
+            hostname: Some(self.hostname.clone()),
+            entrypoint: Some(vec![HELPER_PATH.to_owned()]),
+            cmd: Some(vec![role.to_owned(), user(engine)]),
             host_config: Some(HostConfig {
                 mounts: Some(volumes.collect()),
                 network_mode: Some("none".to_owned()),
@@ -150,9 +184,18 @@ impl Spec {
                 cap_add: Some(CAPABILITIES.map(str::to_owned).into()),
                 ..limited(self.resources, engine)
             }),
-            ..ContainerCreateBody::default()
+            ..self.as_root(image)
         }
     }
+}
+
+pub fn digest_of_guards(guards: &[Bind]) -> Option<String> {
+    (!guards.is_empty()).then(|| stored::digest(json!(guards).to_string().as_bytes()))
+}
+
+pub fn binds_of(container: &ContainerInspectResponse) -> impl Iterator<Item = &Mount> {
+    let mounts = container.host_config.iter().flat_map(|config| config.mounts.iter().flatten());
+    mounts.filter(|mount| mount.typ == Some(MountType::BIND))
 }
 
 pub fn walls_of(container: &ContainerInspectResponse) -> Walls {
@@ -188,19 +231,20 @@ pub fn limited(resources: Resources, engine: &SystemInfo) -> HostConfig {
     // An engine without a controller ignores the other limits, but refuses this one.
     let cpus =
         engine.ncpu.filter(|_| engine.cpu_cfs_quota != Some(false)).map(|all| resources.cpus.min(all as f64));
-    let log_options = HashMap::from([("max-size".to_owned(), "1m".to_owned())]);
     HostConfig {
         memory,
         memory_swap: memory,
         nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
         pids_limit: Some(resources.processes.unwrap_or(DEFAULT_PROCESSES).into()),
         init: Some(false),
-        log_config: Some(HostConfigLogConfig {
-            typ: Some("json-file".to_owned()),
-            config: Some(log_options),
-        }),
+        log_config: Some(short_log()),
         ..HostConfig::default()
     }
+}
+
+fn short_log() -> HostConfigLogConfig {
+    let options = HashMap::from([("max-size".to_owned(), "1m".to_owned())]);
+    HostConfigLogConfig { typ: Some("json-file".to_owned()), config: Some(options) }
 }
 
 /// Before version 26 Docker turns `::1` off. A kernel without IPv6 would refuse to turn it on.
@@ -222,6 +266,6 @@ pub fn is_rootless(engine: &SystemInfo) -> bool {
     engine.security_options.iter().flatten().any(|option| option.contains("name=rootless"))
 }
 
-fn label<'a>(container: &'a ContainerInspectResponse, name: &str) -> Option<&'a String> {
+pub fn label<'a>(container: &'a ContainerInspectResponse, name: &str) -> Option<&'a String> {
     container.config.as_ref()?.labels.as_ref()?.get(name)
 }

@@ -103,11 +103,9 @@ impl Sandbox {
             Placement::tell_of_renewal(&self.project)?;
         }
         self.remove_policy().await?;
+        let policy = typed(objects.network_policy())?;
         cluster
-            .ask(
-                "create the network policy",
-                cluster.api::<NetworkPolicy>().create(&post, &typed(objects.network_policy())?),
-            )
+            .ask("create the network policy", cluster.api::<NetworkPolicy>().create(&post, &policy))
             .await?;
         cluster
             .ask("create the Pod", cluster.api::<Pod>().create(&post, &typed(objects.pod())?))
@@ -201,6 +199,19 @@ impl Sandbox {
         Ok((process, Wire { from_helper: Box::new(output), to_helper: Box::new(input), embedded: None }))
     }
 
+    /// In place, so that the Pod is never without one.
+    async fn update_policy(&self) -> Result<()> {
+        let policies = self.cluster.api::<NetworkPolicy>();
+        let present = self.cluster.ask("look for the network policy", policies.get(&self.name)).await?;
+        let mut wanted: NetworkPolicy = typed(self.objects().network_policy())?;
+        wanted.metadata.resource_version = present.metadata.resource_version;
+        let post = PostParams::default();
+        self.cluster
+            .ask("update the network policy", policies.replace(&self.name, &post, &wanted))
+            .await
+            .map(drop)
+    }
+
     async fn remove_policy(&self) -> Result<()> {
         let (policies, options) = (self.cluster.api::<NetworkPolicy>(), DeleteParams::default());
         self.cluster
@@ -255,6 +266,17 @@ impl Backend for Sandbox {
 
     async fn ready(&self) -> Result<()> {
         self.await_running().await
+    }
+
+    /// A Pod that was made closed stays so until it is rebuilt.
+    async fn fence(&self) -> Result<()> {
+        let is_open =
+            Placement::of(&self.project)?.and_then(|it| it.walls).is_some_and(|walls| !walls.closed);
+        if is_open && self.cluster.policy.enforces_network_policy {
+            self.update_policy().await
+        } else {
+            Ok(())
+        }
     }
 
     /// A restart would lose what has been installed in the Pod, so only the protocol is worth one.

@@ -1,5 +1,8 @@
 //! What a project is in a cluster: a Pod, a volume claim and a network policy, all of one name.
 
+use std::net::IpAddr;
+
+use dsh_protocol::sandbox::AddressRule;
 use dsh_protocol::{HOME_DIR, POD_SETUP_DIR, POD_VOLUME_DIR, STATE_DIR, WORKSPACE_DIR};
 use serde_json::{Value, json};
 
@@ -53,10 +56,36 @@ impl Objects<'_> {
 
     /// Nothing comes in, since tunnels take the exec stream.
     pub fn network_policy(&self) -> Value {
-        let closed = self.project.settings.security.walls().closed;
+        let security = &self.project.settings.security;
         let selector = json!({ "matchLabels": { "dsh.sandbox": name_of(self.project) } });
-        let kinds = if closed { &["Ingress", "Egress"][..] } else { &["Ingress"] };
-        json!({ "metadata": self.metadata(), "spec": { "podSelector": selector, "policyTypes": kinds } })
+        let mut egress = Vec::new();
+        if !security.walls().closed {
+            let range = |rule: &AddressRule| format!("{}/{}", rule.start, rule.bits);
+            let private: Vec<_> =
+                security.address_rules().into_iter().filter(|rule| !rule.is_allowed).collect();
+            let all_but_private =
+                [("0.0.0.0/0", 0, true), ("2000::/3", 3, false)].map(|(all, bits, is_v4)| {
+                    let is_inside = |rule: &&AddressRule| match rule.start {
+                        IpAddr::V4(_) => is_v4,
+                        IpAddr::V6(start) => !is_v4 && start.to_bits() >> 125 == 1,
+                    };
+                    let except: Value =
+                        private.iter().filter(is_inside).filter(|rule| rule.bits > bits).map(range).collect();
+                    json!({ "ipBlock": { "cidr": all, "except": except } })
+                });
+            let named = security
+                .private_exceptions()
+                .into_iter()
+                .flatten()
+                .map(|cidr| json!({ "ipBlock": { "cidr": cidr } }));
+            egress.push(json!({ "to": all_but_private.into_iter().chain(named).collect::<Value>() }));
+            // Where the cluster's resolver is, only its operator knows.
+            egress.push(
+                json!({ "ports": [{ "port": 53, "protocol": "UDP" }, { "port": 53, "protocol": "TCP" }] }),
+            );
+        }
+        let spec = json!({ "podSelector": selector, "policyTypes": ["Ingress", "Egress"], "egress": egress });
+        json!({ "metadata": self.metadata(), "spec": spec })
     }
 
     pub fn digest(&self) -> String {

@@ -13,6 +13,8 @@ use crate::history::bundles::Role;
 pub enum Reason {
     ChangedSince,
     Persons,
+    /// It tells the person's git what to run, and they have changed it.
+    GitSetting,
     /// What it was.
     NotSaved(Omission),
     /// It is not saved, and is no longer under this name, which the call gave it.
@@ -107,6 +109,8 @@ fn own_reason(
         Some(Reason::NotSaved(why))
     } else if place.ancestors().any(|above| situation.is_mounted(above)) {
         Some(Reason::NotSaved(Omission::Mounted))
+    } else if track.claim == Claim::Persons && situation.is_git_setting(path) {
+        Some(Reason::GitSetting)
     } else if may_be_others && track.claim == Claim::Later {
         Some(Reason::ChangedSince)
     } else if may_be_others && track.claim == Claim::Persons && track.destroys() {

@@ -41,6 +41,8 @@ pub struct Situation {
     pub bundles: Bundles,
     /// The databases that a program has open.
     pub in_use: BTreeSet<PathBuf>,
+    /// The person's git directories, and the hooks and settings that lie outside them.
+    pub guarded: Vec<PathBuf>,
     /// The paths that the caller named. None means all.
     pub named: BTreeSet<PathBuf>,
     /// Whether a large file may yet be saved, so that it can be deleted or overwritten.
@@ -268,6 +270,11 @@ impl Situation {
     /// Whether the path, or a folder above it, is named.
     fn covers(&self, path: &Path) -> bool {
         path.ancestors().any(|place| self.named.contains(place))
+    }
+
+    fn is_git_setting(&self, path: &Path) -> bool {
+        self.guarded.iter().any(|guarded| path.starts_with(guarded))
+            && (self.bundles.repository_of(path).is_none() || self.bundles.role(path) == Role::Setting)
     }
 
     fn is_mounted(&self, path: &Path) -> bool {

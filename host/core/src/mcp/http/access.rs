@@ -12,6 +12,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use http::uri::Authority;
 use http::{HeaderMap, HeaderName, StatusCode, Uri, header};
 
+use super::ports::Route;
 use super::tenant::Tenant;
 use super::{METADATA_PATH, Refusal, Site};
 use crate::data::DataDir;
@@ -150,7 +151,9 @@ pub async fn check_host_and_origin(
         origin.split_once("://").is_some_and(|(_, rest)| rest == authority)
             || site.policy.allowed_origins.iter().chain([&site.url]).any(|known| known == origin)
     };
-    if !text(headers, header::ORIGIN).is_none_or(is_known) {
+    // A port's own page has no origin to show, but it has the port's key.
+    let has_key = Route::of(request.uri()).is_some_and(|route| route.key.is_some());
+    if !has_key && !text(headers, header::ORIGIN).is_none_or(is_known) {
         return Err(Refusal(StatusCode::FORBIDDEN, "This server takes no requests from that Origin. Its operator can add it to http.allowed_origins.".to_owned()));
     }
     Ok(next.run(request).await)

@@ -11,6 +11,7 @@ mod access;
 mod listener;
 mod metrics;
 mod oauth;
+mod pages;
 mod ports;
 mod signatures;
 mod tenant;
@@ -74,6 +75,7 @@ struct Site {
     issuer: Option<Issuer>,
     roll: Roll,
     tenants: Mutex<HashMap<String, Arc<Tenant>>>,
+    page_keys: pages::Keys,
     metrics: Arc<Metrics>,
     calls: TaskTracker,
     /// No more is taken on, and then all that is left is ended.
@@ -105,10 +107,22 @@ impl HttpServer {
         }
         let issuer = policy.oauth.clone().map(|oauth| Issuer::new(oauth, &url)).transpose()?;
         Gateway { url: url.clone() }.announce(&host.data)?;
-        let (tenants, metrics, calls, stopping, stopped) = Default::default();
+        let (tenants, page_keys, metrics, calls, stopping, stopped) = Default::default();
         let roll = Roll::new(host.data.clone());
-        let site =
-            Site { host, replies, url, policy, issuer, roll, tenants, metrics, calls, stopping, stopped };
+        let site = Site {
+            host,
+            replies,
+            url,
+            policy,
+            issuer,
+            roll,
+            tenants,
+            page_keys,
+            metrics,
+            calls,
+            stopping,
+            stopped,
+        };
         Ok(Self { listener, site: Arc::new(site) })
     }
 

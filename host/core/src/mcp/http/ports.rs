@@ -5,43 +5,97 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Redirect, Response};
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, Uri, header};
 use hyper_util::rt::TokioIo;
 
 use super::tenant::Tenant;
-use super::{Refusal, Site};
+use super::{Refusal, Site, pages};
 use crate::keeper::{Gateway, Keeper};
 use crate::project::Project;
 use crate::{Fault, FaultKind};
 
-pub async fn forward(State(site): State<Arc<Site>>, request: Request) -> Response {
-    match site.authenticate(request.headers(), true).await {
-        Ok(tenant) => relay(&tenant, request).await.into_response(),
-        Err(challenge) => challenge,
+/// What a path below `/ports/` says.
+pub struct Route {
+    project: String,
+    port: u16,
+    pub key: Option<String>,
+    /// With the query. Nothing if no slash follows the port.
+    rest: Option<String>,
+}
+
+impl Route {
+    pub fn of(uri: &Uri) -> Option<Self> {
+        let mut parts = uri.path().strip_prefix(Gateway::PORTS)?.splitn(3, '/');
+        let project = parts.next()?.to_owned();
+        let port = parts.next()?.parse().ok()?;
+        let rest = parts.next();
+        let keyed =
+            rest.and_then(|rest| rest.split_once('/')).filter(|(key, _)| key.starts_with(pages::KEY_PREFIX));
+        let rest = keyed.map(|(_, rest)| rest).or(rest).map(|rest| format!("{rest}{}", query_of(uri)));
+        Some(Self { project, port, key: keyed.map(|(key, _)| key.to_owned()), rest })
+    }
+
+    fn prefix(&self) -> String {
+        format!("{}{}/{}", Gateway::PORTS, self.project, self.port)
     }
 }
 
-async fn relay(tenant: &Tenant, mut request: Request) -> Result<Response, Refusal> {
-    let (_, permit) = tenant.admit()?;
-    let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-    let path = request.uri().path().to_owned();
-    let mut parts = path.trim_start_matches(Gateway::PORTS).splitn(3, '/');
-    let (name, port) =
-        (parts.next().unwrap_or_default(), parts.next().and_then(|port| port.parse::<u16>().ok()));
-    let port = port.ok_or_else(|| {
-        unanswered(Fault::not_found(format!("The route is {}PROJECT/PORT/.", Gateway::PORTS)))
-    })?;
-    let project = name
-        .parse()
-        .and_then(|name| Project::open_without_settings(&tenant.host.data, &name))
-        .map_err(unanswered)?;
-    // Relative links need the slash.
-    let Some(rest) = parts.next() else {
-        return Ok(Redirect::temporary(&format!("{path}/{query}")).into_response());
-    };
-    let prefix = format!("{}{name}/{port}", Gateway::PORTS);
+fn query_of(uri: &Uri) -> String {
+    uri.query().map(|query| format!("?{query}")).unwrap_or_default()
+}
 
-    *request.uri_mut() = format!("/{rest}{query}").parse().unwrap_or_default();
+pub async fn forward(State(site): State<Arc<Site>>, request: Request) -> Response {
+    let Some(route) = Route::of(request.uri()) else {
+        return unanswered(Fault::not_found(format!("The route is {}PROJECT/PORT/.", Gateway::PORTS)))
+            .into_response();
+    };
+    let mut response = match &route.key {
+        Some(key) => with_key(&site, &route, key, request).await,
+        None => with_token(&site, &route, request).await,
+    }
+    .into_response();
+    pages::confine(response.headers_mut(), &route.prefix(), route.key.is_some());
+    response
+}
+
+async fn with_key(site: &Site, route: &Route, key: &str, request: Request) -> Result<Response, Refusal> {
+    site.users()?;
+    let Some(tenant) = site.page_keys.owner(key, &route.prefix()) else {
+        let unkeyed = format!("{}/{}", route.prefix(), route.rest.as_deref().unwrap_or_default());
+        return Ok(Redirect::temporary(&unkeyed).into_response());
+    };
+    match pages::permission(request.headers()).filter(|_| request.method() == Method::OPTIONS) {
+        Some(headers) => Ok((StatusCode::NO_CONTENT, headers).into_response()),
+        None => relay(&tenant, route, request).await,
+    }
+}
+
+async fn with_token(site: &Site, route: &Route, request: Request) -> Result<Response, Refusal> {
+    let tenant = match site.authenticate(request.headers(), true).await {
+        Ok(tenant) => tenant,
+        Err(challenge) => return Ok(challenge),
+    };
+    let prefix = route.prefix();
+    let elsewhere = match &route.rest {
+        // Relative links need the slash.
+        None => format!("{prefix}/{}", query_of(request.uri())),
+        Some(rest) if pages::is_opened_by_a_browser(request.headers()) => {
+            tenant.admit().map(drop)?;
+            format!("{prefix}/{}/{rest}", site.page_keys.issue(&tenant, &prefix)?)
+        }
+        Some(_) => return relay(&tenant, route, request).await,
+    };
+    Ok(Redirect::temporary(&elsewhere).into_response())
+}
+
+async fn relay(tenant: &Tenant, route: &Route, mut request: Request) -> Result<Response, Refusal> {
+    let (_, permit) = tenant.admit()?;
+    let Route { project, port, key, rest } = route;
+    let open = |name| Project::open_without_settings(&tenant.host.data, &name);
+    let project = project.parse().and_then(open).map_err(unanswered)?;
+    let prefix = route.prefix() + &key.as_ref().map(|key| format!("/{key}")).unwrap_or_default();
+
+    *request.uri_mut() = format!("/{}", rest.as_deref().unwrap_or_default()).parse().unwrap_or_default();
     let headers = request.headers_mut();
     // The sandbox must never learn the token.
     headers.remove(header::AUTHORIZATION);
@@ -60,7 +114,7 @@ async fn relay(tenant: &Tenant, mut request: Request) -> Result<Response, Refusa
             .filter_map(|(name, value)| Some((name, HeaderValue::try_from(value).ok()?))),
     );
 
-    let stream = Keeper::of(&project).without_waking().tunnel(port).await.map_err(unanswered)?;
+    let stream = Keeper::of(&project).without_waking().tunnel(*port).await.map_err(unanswered)?;
     let broken = |error| unanswered(Fault::failed(format!("Port {port} did not answer in HTTP: {error}.")));
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(broken)?;
@@ -69,8 +123,6 @@ async fn relay(tenant: &Tenant, mut request: Request) -> Result<Response, Refusa
     let mut response = sender.send_request(request).await.map_err(broken)?;
 
     *response.version_mut() = http::Version::HTTP_11;
-    // A page must stay within its own path.
-    response.headers_mut().remove("service-worker-allowed");
     let location = response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
     let location =
         location.map(|location| location.strip_prefix(&own).unwrap_or(location)).filter(|location| {

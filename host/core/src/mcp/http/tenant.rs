@@ -27,6 +27,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::metrics::Metrics;
 use super::{Refusal, Site};
 use crate::dispatch::{Answer, Caller, Host};
+use crate::json_outline::{Outline, too_many_values};
 use crate::mcp::server::{Front, Server, Shared};
 use crate::settings::{Config, Quotas};
 use crate::users::User;
@@ -141,6 +142,9 @@ impl Tenant {
             body.collect().await.map(|body| (body.to_bytes(), turn))
         };
         let (body, turn) = match tokio::time::timeout(UPLOAD_PATIENCE, receive).await {
+            Ok(Ok((body, _))) if Outline::of(&body).has_too_many_values() => {
+                return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, too_many_values()));
+            }
             Ok(Ok((body, turn))) => {
                 (Body::from(body.clone()), turn.filter(|_| body.len() > LARGE_BODY_BYTES))
             }

@@ -33,6 +33,9 @@ impl Memory {
     fn patched(mut self, patch: &str) -> Result<Self, String> {
         let mut seen = Vec::new();
         for Change { path, expect, action, .. } in self.changes(patch)? {
+            if path.ends_with('/') {
+                continue;
+            }
             let name = Self::name(&path).to_owned();
             assert!(!seen.contains(&name), "{name} is changed twice");
             match expect {
@@ -53,6 +56,10 @@ impl Memory {
 impl Disk for Memory {
     fn stat(&self, path: &str) -> Result<Info> {
         Ok(self.read(path)?.info)
+    }
+
+    fn read_link(&self, _: &str) -> Result<Option<String>> {
+        Ok(None)
     }
 
     fn read(&self, path: &str) -> Result<Contents> {

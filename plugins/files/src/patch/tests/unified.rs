@@ -78,7 +78,7 @@ fn files_are_added_deleted_renamed_and_copied() {
         ),
         ("diff --git a/f b/g\ncopy from f\ncopy to g\n", &[("f", "a\n"), ("g", "a\n")]),
         (
-            "--- a/f\n+++ b/f\n@@ -1,2 +1,2 @@\n-a\n+b\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n-b\n+c\n",
+            "--- a/f\n+++ b/f\n@@ -1,3 +1,3 @@\n-a\n+b\n--- a/f\n+++ b/f\n@@ -1 +1 @@\n-b\n+c\n",
             &[("f", "c\n")],
         ),
     ];
@@ -103,9 +103,33 @@ fn what_cannot_be_applied_is_refused() {
         ("--- a/f\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n", "more lines than the patch deletes"),
         ("diff --git a/f b/f\nindex 1..2 100644\nGIT binary patch\nliteral 1\n", "binary diff for f"),
         ("Binary files a/f and b/f differ\n", "binary diff"),
-        ("diff --git a/l b/l\nnew file mode 120000\n", "symlink"),
+        ("diff --git a/l b/l\nnew file mode 160000\n", "a submodule for l"),
+        ("diff --git a/f b/f\ndeleted file mode 120000\n", "for a symlink, but it is a file"),
+        ("diff --cc f\nindex 1,2..3\n", "combined diff"),
         ("@@ -1 +1 @@\n-x\n+y\n", "names no file"),
     ] {
         assert_refuses(&[("f", "x\ny\nx\n")], patch, expected);
+    }
+}
+
+#[test]
+fn a_mail_s_signature_is_no_change() {
+    let mail = format!(
+        "From {} Mon Sep 17 00:00:00 2001\nSubject: s\n\n--- quoted\n+++ in prose\n---\n f => g | 0\n\n\
+         diff --git a/f b/g\nsimilarity index 100%\nrename from f\nrename to g\n-- \n2.39.5\n\n",
+        "0".repeat(40)
+    );
+    assert_patches(&[("f", "a\n-\nb\n")], &mail, &[("g", "a\n-\nb\n")]);
+}
+
+#[test]
+fn a_hunk_that_git_takes_goes_where_git_puts_it() {
+    for (before, hunks, after) in [
+        ("a\nx\nb\nm\na\nx\nb\n", "@@ -4,3 +4,3 @@\n a\n-x\n+y\n b", "a\nx\nb\nm\na\ny\nb\n"),
+        ("a\nx\nb\nm\na\nx\nb\n", "@@ -3,3 +3,3 @@\n a\n-x\n+y\n b", "a\nx\nb\nm\na\ny\nb\n"),
+        ("a\nx\nb\nm\na\nx\nb\n", "@@ -2,3 +2,3 @@\n a\n-x\n+y\n b", "a\ny\nb\nm\na\nx\nb\n"),
+        ("a\r\nb\nc\r\n", "@@ -2 +2,2 @@\n b\n+x", "a\r\nb\nx\nc\r\n"),
+    ] {
+        assert_patches(&[("f", before)], &diff(hunks), &[("f", after)]);
     }
 }

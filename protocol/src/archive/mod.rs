@@ -3,16 +3,17 @@
 //! It is a tar archive whose one top-level entry is named `item`, cut into [`Part`] messages so that
 //! a failure on the sending side can be told from the end.
 
+mod landing;
+
 use std::fs;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use cap_std::fs::{Dir, Permissions};
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
 use crate::{Fault, message};
+use landing::Landing;
 
 const ROOT: &str = "item";
 const PART_SIZE: usize = 256 << 10;
@@ -80,16 +81,19 @@ fn append(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> R
 /// Returns the bytes written.
 ///
 /// The archive is not trusted: nothing is written outside that one file or folder, whatever its
-/// names and symlinks say, and set-id bits are dropped.
+/// names and symlinks say, and set-id bits are dropped. No file is replaced before all of it has arrived.
 pub fn unpack(stream: impl Read, destination: &Path, name: &str) -> Result<u64, Fault> {
     let is_folder = destination.is_dir() || destination.as_os_str().as_encoded_bytes().ends_with(b"/");
     let target = if is_folder { destination.join(name) } else { destination.to_owned() };
     let mut parts = PartReader { stream, data: io::Cursor::default(), end: None };
-    let unpacked = extract(&mut parts, &target)
-        .and_then(|size| io::copy(&mut parts, &mut io::sink()).map(|_| size))
-        .map_err(|error| Fault::io(target.display(), &error));
+    let fault = |error| Fault::io(target.display(), &error);
+    let arrived = extract(&mut parts, &target).and_then(|landing| {
+        io::copy(&mut parts, &mut io::sink())?;
+        landing.ok_or_else(|| io::Error::other("the archive is empty"))
+    });
     // The sender's failure is the cause of whatever went wrong here.
-    parts.end.unwrap_or(Ok(())).and(unpacked)
+    parts.end.unwrap_or(Ok(()))?;
+    arrived.and_then(Landing::finish).map_err(fault)
 }
 
 /// Fails unless the stream holds a whole archive.
@@ -99,66 +103,38 @@ pub fn check(stream: impl Read) -> Result<(), Fault> {
     parts.end.unwrap_or(Ok(())).and(read.map(drop))
 }
 
-fn extract(stream: impl Read, target: &Path) -> io::Result<u64> {
+fn extract(stream: impl Read, target: &Path) -> io::Result<Option<Landing>> {
     let refuse = |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("the archive {why}"));
     // An earlier copy may have left it, pointing anywhere.
     if target.is_symlink() {
         return Err(io::Error::other("Is a symlink. Remove it, or copy to where it leads"));
     }
     let target = std::path::absolute(target)?;
-    let (mut folder, mut size, mut folder_modes) = (None::<Dir>, 0, Vec::new());
-    for (index, entry) in tar::Archive::new(stream).entries()?.enumerate() {
+    let mut landing = None;
+    let mut is_folder = false;
+    for entry in tar::Archive::new(stream).entries()? {
         let mut entry = entry?;
         let name: PathBuf = entry.path()?.strip_prefix(ROOT).map_err(|_| refuse("has a stray name"))?.into();
-        let mode = fs::Permissions::from_mode(entry.header().mode()? & 0o777);
-        let (kind, is_root) = (entry.header().entry_type(), name.as_os_str().is_empty());
-        if is_root != (index == 0) || name.components().any(|part| !matches!(part, Component::Normal(_))) {
+        let mode = entry.header().mode()? & 0o777;
+        let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+        if name.as_os_str().is_empty() != landing.is_none() || !is_plain {
             return Err(refuse("has a stray name"));
         }
-        match (kind, &folder) {
-            (EntryType::Directory, None) if is_root => {
-                fs::create_dir_all(&target)?;
-                folder = Some(Dir::open_ambient_dir(&target, cap_std::ambient_authority())?);
+        match (entry.header().entry_type(), &mut landing) {
+            (EntryType::Directory, None) => {
+                landing = Some(Landing::in_folder(&target)?);
+                is_folder = true;
             }
-            (EntryType::Regular, None) if is_root => {
-                fs::create_dir_all(target.parent().unwrap_or(&target))?;
-                size += write_file(&mut entry, fs::File::create(&target)?, mode)?;
-            }
-            (EntryType::Directory, Some(folder)) => {
-                folder.create_dir_all(&name)?;
-                folder_modes.push((name, mode));
-            }
-            (EntryType::Regular, Some(folder)) => {
-                let _ = folder.remove_file(&name);
-                size += write_file(&mut entry, folder.create(&name)?.into_std(), mode)?;
-            }
-            (EntryType::Symlink, Some(folder)) => {
-                let _ = folder.remove_file(&name);
-                folder.symlink_contents(
-                    entry.link_name()?.ok_or_else(|| refuse("has an empty link"))?,
-                    &name,
-                )?;
+            (EntryType::Regular, None) => landing = Some(Landing::of_file(&target, &mut entry, mode)?),
+            (EntryType::Directory, Some(landing)) if is_folder => landing.add_folder(name, mode)?,
+            (EntryType::Regular, Some(landing)) if is_folder => landing.add_file(name, &mut entry, mode)?,
+            (EntryType::Symlink, Some(landing)) if is_folder => {
+                landing.add_link(name, &entry.link_name()?.ok_or_else(|| refuse("has an empty link"))?)?;
             }
             _ => return Err(refuse("has an entry of an unexpected kind")),
         }
     }
-    // Last, and deepest first, since a folder may be read-only.
-    if let Some(folder) = folder {
-        for (name, mode) in folder_modes.into_iter().rev() {
-            folder.set_permissions(name, Permissions::from_std(mode))?;
-        }
-    }
-    Ok(size)
-}
-
-fn write_file(data: &mut impl Read, file: fs::File, mode: fs::Permissions) -> io::Result<u64> {
-    let mut writer = BufWriter::with_capacity(PART_SIZE, &file);
-    let size = io::copy(data, &mut writer)?;
-    writer.flush()?;
-    if file.metadata()?.is_file() {
-        file.set_permissions(mode)?;
-    }
-    Ok(size)
+    Ok(landing)
 }
 
 struct PartWriter<W>(W);
@@ -198,6 +174,8 @@ impl<R: Read> Read for PartReader<R> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
 
     /// An archive of a folder with these entries: a name, and a link target for a symlink.
@@ -250,6 +228,25 @@ mod tests {
             fs::metadata(folder.path().join("copy/tool")).unwrap().permissions().mode() & 0o7777,
             0o755
         );
+    }
+
+    #[test]
+    fn a_copy_that_is_cut_anywhere_changes_nothing() {
+        let [source, target] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        fs::create_dir(source.path().join("new")).unwrap();
+        for name in ["a", "new/b"] {
+            fs::write(source.path().join(name), vec![7; 2 * PART_SIZE]).unwrap();
+        }
+        fs::write(target.path().join("a"), "old").unwrap();
+        for (from, name) in [("a", "a"), (".", ".")] {
+            let mut stream = Vec::new();
+            pack(&source.path().join(from), &mut stream).unwrap();
+            for end in (0..stream.len()).step_by(PART_SIZE / 2).chain([stream.len() - 1]) {
+                unpack(&stream[..end], target.path(), name).unwrap_err();
+                assert_eq!(fs::read_dir(&target).unwrap().count(), 1);
+                assert_eq!(fs::read(target.path().join("a")).unwrap(), b"old");
+            }
+        }
     }
 
     #[test]

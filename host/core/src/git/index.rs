@@ -1,6 +1,7 @@
 //! Reading the entries of git's index, in the versions 2 to 4 of gitformat-index(5). The host's git
 //! cannot be asked: it would run the programs that an agent has named in the repository's settings.
 
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use sha2::{Digest, Sha256};
 
 pub const SIGNATURE: &[u8] = b"DIRC";
@@ -18,11 +19,19 @@ const MODE: std::ops::Range<usize> = 24..28;
 const HAS_MORE_FLAGS: usize = 0x4000;
 const LENGTH_MASK: usize = 0xfff;
 
+/// In the first byte of an entry's flags.
+const ASSUME_UNCHANGED: u8 = 0x80;
+
+const SUBMODULE_MODE: usize = 0o160_000;
+
 pub struct Index {
     /// Those that were asked for.
     pub paths: Vec<Vec<u8>>,
     /// A digest of the entries without their times. Nothing if most of them are in a shared index.
     pub staged: Option<String>,
+    /// Each submodule's path, and where its flags are.
+    submodules: Vec<(Vec<u8>, usize)>,
+    hash_size: usize,
 }
 
 /// Nothing if it is no index that dsh knows.
@@ -30,13 +39,36 @@ pub fn parse(bytes: &[u8], picks: impl Fn(&[u8]) -> bool) -> Option<Index> {
     HASH_SIZES.into_iter().find_map(|hash_size| parse_with(bytes.strip_prefix(SIGNATURE)?, hash_size, &picks))
 }
 
+/// An index from the sandbox, made fit for the person's git. That looks into each submodule, and obeys the settings
+/// that it finds there, so it is told to pass over those that are not guarded. Nothing if the index is unsound.
+pub fn for_host(mut bytes: Vec<u8>, is_guarded: impl Fn(&[u8]) -> bool) -> Option<Vec<u8>> {
+    let leaves_tree = |path: &[u8]| {
+        let path = path.strip_suffix(b"/").unwrap_or(path);
+        path.split(|byte| *byte == b'/')
+            .any(|name| matches!(name, b"" | b"." | b"..") || name.eq_ignore_ascii_case(b".git"))
+    };
+    let index =
+        parse(&bytes, leaves_tree).filter(|index| index.paths.is_empty() && index.staged.is_some())?;
+    let unguarded: Vec<_> = index.submodules.iter().filter(|(path, _)| !is_guarded(path)).collect();
+    if !unguarded.is_empty() {
+        unguarded.iter().for_each(|(_, flags)| bytes[*flags] |= ASSUME_UNCHANGED);
+        bytes.truncate(bytes.len() - index.hash_size);
+        let algorithm = if index.hash_size == HASH_SIZES[0] { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 };
+        bytes.extend(ring::digest::digest(algorithm, &bytes).as_ref());
+    }
+    Some(bytes)
+}
+
 fn parse_with(mut rest: &[u8], hash_size: usize, picks: impl Fn(&[u8]) -> bool) -> Option<Index> {
     let number = |bytes: &[u8]| bytes.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte));
+    let whole_size = SIGNATURE.len() + rest.len();
+    let mut submodules = Vec::new();
     let version = Some(number(rest.split_off(..4)?)).filter(|version| (2..=4).contains(version))?;
     let (mut paths, mut path, mut digest) = (Vec::new(), Vec::new(), Sha256::new());
     for _ in 0..number(rest.split_off(..4)?) {
         let size_before = rest.len();
-        digest.update(&rest.split_off(..STAT_SIZE)?[MODE]);
+        let mode = &rest.split_off(..STAT_SIZE)?[MODE];
+        digest.update(mode);
         let hash_and_flags = rest.split_off(..hash_size + 2)?;
         digest.update(hash_and_flags);
         let flags = number(&hash_and_flags[hash_size..]);
@@ -51,6 +83,9 @@ fn parse_with(mut rest: &[u8], hash_size: usize, picks: impl Fn(&[u8]) -> bool) 
             return None;
         }
         digest.update(&path);
+        if number(mode) & 0o170_000 == SUBMODULE_MODE {
+            submodules.push((path.clone(), whole_size - size_before + STAT_SIZE + hash_size));
+        }
         paths.extend(picks(&path).then(|| path.clone()));
     }
     let mut is_split = false;
@@ -59,8 +94,8 @@ fn parse_with(mut rest: &[u8], hash_size: usize, picks: impl Fn(&[u8]) -> bool) 
         let size = number(rest.split_off(..4)?);
         rest.split_off(..size)?;
     }
-    (rest.len() == hash_size)
-        .then(|| Index { paths, staged: (!is_split).then(|| hex::encode(digest.finalize())) })
+    let staged = (!is_split).then(|| hex::encode(digest.finalize()));
+    (rest.len() == hash_size).then_some(Index { paths, staged, submodules, hash_size })
 }
 
 fn varint(rest: &mut &[u8]) -> Option<usize> {

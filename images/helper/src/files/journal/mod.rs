@@ -20,8 +20,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use dsh_protocol::Fault;
+use dsh_protocol::files::SET_ID;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
+use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 const STAGING: &str = "staging";
@@ -40,7 +42,10 @@ pub struct Journal {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Method {
     MakeFolder,
+    /// In the place of what an earlier step deletes.
+    MakeFolderLate,
     Create,
+    Link,
     /// By rename.
     Replace,
     /// In place, with a copy of the old content in the journal's folder.
@@ -54,6 +59,9 @@ pub struct Step<'a> {
     method: Method,
     path: PathBuf,
     old: Option<Old>,
+    /// The new content waits beside this, if not beside `path`.
+    #[serde(default)]
+    beside: Option<PathBuf>,
     #[serde(skip)]
     mode: Option<u32>,
     #[serde(skip)]
@@ -97,7 +105,11 @@ impl<'a> Step<'a> {
             owner: (old.uid(), old.gid()),
             modified: old.modified().ok(),
         };
-        Self { method, path, old: old.map(describe), mode, data }
+        Self { method, path, old: old.map(describe), beside: None, mode, data }
+    }
+
+    pub fn staged_beside(self, beside: Option<PathBuf>) -> Self {
+        Self { beside, ..self }
     }
 }
 
@@ -179,12 +191,14 @@ impl Journal {
         let mut result = Ok(());
         if phase == APPLYING {
             // What cannot be put back keeps its backup.
+            placed.reverse();
             placed.retain(|each| {
                 let undone = each.undo().map_err(|error| each.fault(&error).message);
                 let kept =
                     |why| Fault::failed(format!("{why} The old content is in {}.", each.backup.display()));
                 undone.map_err(|why| result = Err(kept(why))).is_ok()
             });
+            placed.reverse();
             phase = if self.advance(APPLYING, STAGING).is_ok() { STAGING } else { APPLYING };
         }
         placed.iter().rev().for_each(|each| each.tidy(phase == DONE));
@@ -203,7 +217,8 @@ impl Journal {
                 Method::Overwrite => self.folder.join(name("old")),
                 _ => step.path.with_file_name(name("old")),
             };
-            Placed { step, staged: step.path.with_file_name(name("new")), backup }
+            let staged = step.beside.as_ref().unwrap_or(&step.path).with_file_name(name("new"));
+            Placed { step, staged, backup }
         };
         steps.iter().enumerate().map(place).collect()
     }
@@ -244,7 +259,8 @@ impl Placed<'_> {
                 self.fill(file, mode.or(old.map(|old| old.mode)))
             }
             Method::Overwrite => io::copy(&mut File::open(path)?, &mut File::create(&self.backup)?).map(drop),
-            Method::Append | Method::Delete => Ok(()),
+            Method::Link => std::os::unix::fs::symlink(OsStr::from_bytes(self.step.data), &self.staged),
+            Method::MakeFolderLate | Method::Append | Method::Delete => Ok(()),
         }
     }
 
@@ -252,10 +268,13 @@ impl Placed<'_> {
         let Step { method, path, mode, data, .. } = self.step;
         match method {
             Method::MakeFolder => Ok(()),
-            Method::Create => match renameat_with(CWD, &self.staged, CWD, path, RenameFlags::NOREPLACE) {
-                Err(Errno::INVAL | Errno::NOSYS) => fs::rename(&self.staged, path),
-                renamed => Ok(renamed?),
-            },
+            Method::MakeFolderLate => fs::create_dir(path),
+            Method::Create | Method::Link => {
+                match renameat_with(CWD, &self.staged, CWD, path, RenameFlags::NOREPLACE) {
+                    Err(Errno::INVAL | Errno::NOSYS) => fs::rename(&self.staged, path),
+                    renamed => Ok(renamed?),
+                }
+            }
             Method::Replace => {
                 // With a link the path never stops existing, but not every filesystem has links.
                 fs::hard_link(path, &self.backup).or_else(|_| fs::rename(path, &self.backup))?;
@@ -279,8 +298,10 @@ impl Placed<'_> {
     }
 
     fn finish(&self, file: &File, mode: Option<u32>) -> io::Result<()> {
-        if let Some(mode) = mode {
-            file.set_permissions(Permissions::from_mode(mode))?;
+        let set_id =
+            self.step.old.map(|old| old.mode).filter(|mode| mode & SET_ID != 0 && geteuid().is_root());
+        if let Some(mode) = mode.or(set_id) {
+            file.set_permissions(Permissions::from_mode(mode & !SET_ID))?;
         }
         // The kernel's clock ticks slower than commits come, and a version must never repeat.
         if let Some(before) = self.step.old.and_then(|old| old.modified)
@@ -295,17 +316,22 @@ impl Placed<'_> {
     fn undo(&self) -> io::Result<()> {
         let Step { method, path, old, .. } = self.step;
         let undone = match (method, old) {
-            (Method::Create, _) if !self.staged.exists() => fs::remove_file(path),
+            (Method::Create | Method::Link, _) if self.staged.symlink_metadata().is_err() => {
+                fs::rename(path, &self.staged)
+            }
+            (Method::MakeFolderLate, _) if !path.is_symlink() => fs::remove_dir(path).or(Ok(())),
             (Method::Replace | Method::Delete, _) => fs::rename(&self.backup, path),
             (Method::Overwrite | Method::Append, Some(old)) => restore(path, &self.backup, old),
             _ => Ok(()),
         };
-        undone.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        let is_absent = |kind| matches!(kind, io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+        undone.or_else(|error| if is_absent(error.kind()) { Ok(()) } else { Err(error) })
     }
 
     fn tidy(&self, committed: bool) {
         let _ = fs::remove_file(&self.staged);
-        let _ = fs::remove_file(&self.backup);
+        // A folder that made way for a file holds only the backups of its own files.
+        let _ = fs::remove_file(&self.backup).or_else(|_| fs::remove_dir_all(&self.backup));
         if self.step.method == Method::MakeFolder && !committed {
             let _ = fs::remove_dir(&self.step.path);
         }
@@ -326,82 +352,4 @@ fn restore(path: &Path, backup: &Path, old: &Old) -> io::Result<()> {
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use super::*;
-
-    fn tree(root: &Path) -> BTreeMap<PathBuf, String> {
-        let entries = ignore::WalkBuilder::new(root).standard_filters(false).build().skip(1);
-        let paths = entries.map(|entry| entry.unwrap().into_path());
-        paths
-            .map(|path| {
-                (path.strip_prefix(root).unwrap().into(), fs::read_to_string(&path).unwrap_or_default())
-            })
-            .collect()
-    }
-
-    #[test]
-    fn one_file_that_is_cut_off_leaves_nothing_behind() {
-        let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let (journal, path) = (Journal::new(state.path().into()), root.path().join("file"));
-        // Its longer name stays in the note, behind the next.
-        journal
-            .run(&[Step::new(Method::Create, root.path().join("a/../file"), None, None, b"old")])
-            .unwrap_err();
-        journal.run(&[Step::new(Method::Create, path.clone(), None, None, b"old")]).unwrap();
-        let old = tree(root.path());
-        let step = Step::new(Method::Replace, path.clone(), path.metadata().ok().as_ref(), None, b"new");
-        journal.swap(&[step], &mut || Err(Fault::failed("killed"))).unwrap_err();
-        assert_eq!(tree(root.path()).len(), 2);
-        journal.recover().unwrap();
-        assert_eq!(tree(root.path()), old);
-        assert_eq!(tree(state.path()), BTreeMap::new());
-    }
-
-    /// Stops a commit of every kind of step at each point in turn, as a kill would.
-    #[test]
-    fn recovery_leaves_the_old_files_or_the_new_ones() {
-        let new = [
-            ("appended", "old+"),
-            ("folder", ""),
-            ("folder/created", "+"),
-            ("overwritten", "+"),
-            ("replaced", "+"),
-        ];
-        let new: BTreeMap<PathBuf, String> = new.map(|(name, text)| (name.into(), text.into())).into();
-        let mut outcomes = Vec::new();
-        for stop_at in 0.. {
-            let (root, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-            let steps = [
-                (Method::Replace, "replaced"),
-                (Method::MakeFolder, "folder"),
-                (Method::Create, "folder/created"),
-                (Method::Overwrite, "overwritten"),
-                (Method::Delete, "deleted"),
-                (Method::Append, "appended"),
-            ]
-            .map(|(method, name)| {
-                let path = root.path().join(name);
-                if !name.starts_with("folder") {
-                    fs::write(&path, "old").unwrap();
-                }
-                Step::new(method, path.clone(), path.metadata().ok().as_ref(), None, b"+")
-            });
-            let (old, journal, mut passed) = (tree(root.path()), Journal::new(state.path().into()), 0..);
-            let mut checkpoint =
-                || if passed.next() == Some(stop_at) { Err(Fault::failed("killed")) } else { Ok(()) };
-            let finished = journal.attempt(&steps, &mut checkpoint).is_ok();
-
-            journal.recover().unwrap();
-            let recovered = tree(root.path());
-            assert!(recovered == old || recovered == new, "stopped at {stop_at}: {recovered:?}");
-            assert_eq!(tree(state.path()), BTreeMap::new());
-            outcomes.push(recovered == new);
-            if finished {
-                break;
-            }
-        }
-        assert_eq!(outcomes, [[false; 14].as_slice(), &[true; 2]].concat());
-    }
-}
+mod tests;

@@ -1,5 +1,7 @@
 //! Sessions: saved shell states, a file each, named by the id in hex.
 
+mod references;
+
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -11,6 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{epoch_ms, lock};
+pub(crate) use references::References;
+pub use references::Text;
 
 /// The most that a shell's state may take.
 pub const MAX_STATE_BYTES: usize = 1 << 20;
@@ -55,6 +59,9 @@ pub trait State: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 
 
     /// Whether the difference is worth telling an agent of.
     fn differs_from(&self, other: &Self) -> bool;
+
+    /// With every text that a command can have set put through `rewrite`.
+    fn rewritten(self, rewrite: &dyn Fn(&[u8], Text) -> Vec<u8>) -> Self;
 }
 
 pub struct Sessions<S> {
@@ -94,7 +101,7 @@ impl<S: State> Session<S> {
     }
 
     fn describe(&self, with_variables: bool) -> Option<wire::Session> {
-        let state = self.live_state()?;
+        let state = S::clone(self.live_state()?).rewritten(&|text, _| References::show(text));
         Some(wire::Session {
             id: self.id.clone(),
             directory: state.directory(),
@@ -256,6 +263,10 @@ mod tests {
 
         fn differs_from(&self, _: &Self) -> bool {
             false
+        }
+
+        fn rewritten(self, _: &dyn Fn(&[u8], Text) -> Vec<u8>) -> Self {
+            self
         }
     }
 
