@@ -16,7 +16,7 @@ DSH = $(CARGO_TARGET_DIR)/release/dsh
 TESTED_DSH = $(CARGO_TARGET_DIR)/debug/dsh
 PREFIX ?= $(HOME)/.local
 
-.PHONY: run build images install dist test test-again test-cluster test-setup test-build test-images test-packages builder-image lint bench python
+.PHONY: run build images install dist test test-again test-shell test-cluster test-setup test-build test-images test-packages builder-image lint bench python
 
 # With ARGS, runs that dsh command instead, and prints nothing else on standard output.
 run:
@@ -49,6 +49,10 @@ test: test-setup
 # For the next run after an edit: whole-product tests alone, with no set-up.
 test-again:
 	@$(CARGO) test --workspace --locked --test product -- --test-threads=4 $(ARGS)
+
+# `make test` compares the embedded shell with bash on a sample of the scripts, and this on all.
+test-shell: test-setup
+	@DSH_TEST_ALL_SCRIPTS=1 $(MAKE) test-again ARGS=embedded::comparison
 
 test-cluster: test-setup
 	@$(TOOLCHAIN) && scripts/test-cluster.sh "$(TESTED_DSH)" \

@@ -187,3 +187,26 @@ fn repositories_come_and_go_and_the_container_keeps_its_disk() {
     assert_eq!(agent(&mut client, "cp trap .git/hooks/pre-commit; git branch --show-current"), "fresh\n");
     person.assert_safe("a hook in a repository that the person made afresh");
 }
+
+#[test]
+fn the_sandbox_s_git_costs_the_person_no_object_and_no_branch() {
+    let (person, _) = Person::with(World::new(), "git branch kept; git worktree add -q inner");
+    let mut client = person.0.serve();
+    client.sh("true");
+    // As one is between the person's `git add` and the next pass.
+    let unknown = person.sh("echo new | git hash-object -w --stdin");
+    agent(
+        &mut client,
+        "git commit -q --allow-empty -m more; git gc -q --prune=now; : > .git/refs/heads/kept",
+    );
+    assert_eq!(
+        person.sh(&format!("git cat-file -p {}; git log --format=%s -1", unknown.trim())),
+        "new\nmore\n"
+    );
+    assert_eq!(agent(&mut client, "git rev-parse kept"), person.sh("git rev-parse kept"));
+
+    let inner = "git --git-dir=../.git/worktrees/inner --work-tree=.";
+    agent(&mut client, &format!("cd inner; echo b > b; {inner} add b; {inner} commit -qm inner"));
+    agent(&mut client, "git worktree prune");
+    assert_eq!(person.sh("cd inner; git status -s; git log --format=%s -1"), "inner\n");
+}

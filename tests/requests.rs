@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::Stdio;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::json;
 
 use crate::assert_has;
@@ -23,6 +23,9 @@ fn every_request_gets_an_answer() {
     let deep = "[".repeat(5000) + &"]".repeat(5000);
     let wide = format!("[{}0]", "0,".repeat(3 << 20));
     let before = memory_kib(client.pid(), "VmHWM");
+    let cap =
+        Rlimit { current: Some((memory_kib(client.pid(), "VmData") + (256 << 10)) << 10), maximum: None };
+    prlimit(Pid::from_raw(client.pid()), Resource::Data, cap).unwrap();
     for (id, line, complaint) in [
         (101, call(101, br#""echo \ud83d""#), "not valid JSON"),
         (102, call(102, b"\"echo \xff\""), "not UTF-8"),

@@ -35,4 +35,5 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      - run: make test-shell
       - run: make test-cluster

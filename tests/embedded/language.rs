@@ -1,58 +1,9 @@
-//! The embedded shell against real bash.
-
-use std::collections::BTreeSet;
-use std::fs;
+//! The commands that the embedded shell has, and those that it lacks.
 
 use serde_json::json;
 
 use crate::assert_has;
-use crate::harness::{Backend, World, repository};
-
-/// Each script in `tests/scripts`, by its name.
-fn scripts() -> Vec<(String, String)> {
-    let files = fs::read_dir(repository().join("tests/scripts")).unwrap();
-    let cases = |text: String| -> Vec<_> {
-        let named = text.split("\n### ").skip(1).map(|case| case.split_once('\n').unwrap());
-        named.map(|(name, script)| (name.to_owned(), script.to_owned())).collect()
-    };
-    files.flat_map(|file| cases(fs::read_to_string(file.unwrap().path()).unwrap())).collect()
-}
-
-#[test]
-fn everyday_scripts_do_what_they_do_in_bash() {
-    let (real, embedded) = (World::on(Backend::Docker), World::on(Backend::Sqlite).patient());
-    let mut clients = [real.serve(), embedded.serve()];
-    let manual = fs::read_to_string(repository().join("docs/virtual.md")).unwrap();
-    let (mut alike, mut surprises) = (BTreeSet::new(), Vec::new());
-    for (number, (name, script)) in scripts().into_iter().enumerate() {
-        let [theirs, ours] = clients.each_mut().map(|client| {
-            client.call(
-                "bash",
-                json!({ "command": format!("mkdir {number}; cd {number}\n{script}"), "timeout": 60_000 }),
-            )
-        });
-        let same = (&theirs["stdout"], &theirs["exit_code"]) == (&ours["stdout"], &ours["exit_code"]);
-        if same == manual.contains(&format!("<!-- {name} -->")) {
-            surprises.push(format!(
-                "### {name}\n{script}\nbash: {} {}\nours: {} {} {} {}",
-                theirs["exit_code"],
-                theirs["stdout"],
-                ours["exit_code"],
-                ours["stdout"],
-                ours["stderr"],
-                ours["note"]
-            ));
-        }
-        alike.extend(same.then_some(name));
-    }
-    assert!(
-        surprises.is_empty(),
-        "{} differ from what the manual says:\n{}",
-        surprises.len(),
-        surprises.join("\n")
-    );
-    assert!(alike.len() >= 150, "{}", alike.len());
-}
+use crate::harness::{Backend, World};
 
 #[test]
 fn all_of_chuk_s_commands_are_there() {

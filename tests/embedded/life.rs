@@ -1,6 +1,6 @@
 //! How a virtual project comes to be, and what people do with it.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -85,12 +85,17 @@ fn settings_for_another_backend_are_refused() {
 }
 
 #[test]
-fn a_silent_pipe_does_not_hold_up_a_command() {
+fn a_silent_pipe_holds_up_only_a_command_that_reads_it() {
     let world = World::on(Backend::Sqlite);
     let (silent, _open) = std::io::pipe().unwrap();
     let ran = run(world.command(&["exec", "hostname"]).stdin(silent));
     assert_eq!((ran.code, &*ran.stdout), (0, "dsh\n"));
-    assert_has!(ran.stderr, "ran without it");
+
+    let mut slow =
+        Command::new("sh").args(["-c", "sleep 4; printf new"]).stdout(Stdio::piped()).spawn().unwrap();
+    run(world.command(&["exec", "cat > f"]).stdin(slow.stdout.take().unwrap())).ok();
+    assert!(slow.wait().unwrap().success());
+    assert_eq!(world.ok(&["exec", "cat f"]), "new");
 }
 
 #[test]

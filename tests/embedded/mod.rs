@@ -1,5 +1,6 @@
 //! The virtual backend, beyond the shared suite.
 
+mod comparison;
 mod language;
 mod life;
 mod presets;

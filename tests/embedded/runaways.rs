@@ -70,15 +70,14 @@ fn a_limit_that_cuts_a_result_is_a_failure_that_names_it() {
     let mut client = world.serve();
     for (script, limit) in [
         ("for i in {1..20000}; do touch ran; done", "10000"),
-        ("printf %02000d 0 | sed ':a;s/0/1/;ta' 2>/dev/null | wc -c", "loop limit"),
-        ("seq 300000 | expand 2>/dev/null | wc -l", "limit"),
-        ("mkdir d; touch d/$(printf %0120d 0); tar czf a.tgz d 2>/dev/null; true", "100 bytes"),
+        ("printf %02000d 0 | sed ':a;s/0/1/;ta' 2>/dev/null | wc -c", "1,000 rounds"),
+        ("seq 300000 | expand 2>/dev/null | wc -l", "1 MiB"),
     ] {
         let reply = client.bash(script);
         assert!(reply.is_error, "{script}: {}", reply.text);
         assert_has!(reply.get("note"), limit);
     }
-    assert_eq!(client.sh("ls"), "d\n");
+    assert_eq!(client.sh("ls"), "");
 }
 
 #[test]

@@ -10,6 +10,8 @@ const MAX_NESTING: usize = 32;
 #[derive(Clone, Copy)]
 pub enum Node<'a> {
     Command(&'a Command),
+    /// After all that a command holds.
+    End(&'a Command),
     Word(&'a Word),
 }
 
@@ -65,6 +67,7 @@ impl<F: FnMut(Node<'_>)> Walk<F> {
             }
             Command::Function(function) => self.command(&function.body),
         }
+        (self.visit)(Node::End(command));
     }
 
     fn compound(&mut self, compound: &CompoundCommand) {

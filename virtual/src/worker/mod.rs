@@ -2,8 +2,10 @@
 //!
 //! Its standard output is a socket to the sandbox. Its standard error is read only if it dies.
 
+mod alarm;
 mod commands;
 mod file_system;
+mod mend;
 mod shell;
 mod state;
 mod syntax;

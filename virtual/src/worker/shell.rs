@@ -4,7 +4,6 @@ use std::future::ready;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bashkit::{
@@ -14,12 +13,11 @@ use dsh_protocol::process::{Channel, Launch};
 use dsh_protocol::{HOME_DIR, message};
 use dsh_sandbox::lock;
 use dsh_sandbox::sessions::MAX_STATE_BYTES;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::commands::{self, Shared};
 use super::state::{Baseline, EXTENDED_GLOBS};
 use super::wire::{Job, Outcome, Report};
-use super::{Line, State, syntax};
+use super::{Line, State, mend};
 
 /// Stands for no limit, and leaves room for the interpreter's arithmetic. Time and memory are
 /// limited from outside, where reaching either can be named.
@@ -28,9 +26,6 @@ pub const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 
 const HISTORY_ENTRIES: usize = 100;
 const HISTORY_CHARS: usize = 200;
-
-/// The interpreter takes its input whole, so a pipe that is open but silent is given up on.
-const INPUT_PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
 pub struct Shell {
     pub launch: Launch,
@@ -75,7 +70,7 @@ impl Shell {
         let shared = Shared::new(line.clone());
         let user = launch.environment.get("USER").map_or("agent", String::as_str);
         let home = launch.environment.get("HOME").map_or(HOME_DIR, String::as_str);
-        let mut builder = commands::install(unlimited(), &shared).fs(shared.files.clone());
+        let mut builder = commands::install(unlimited(), &shared, None).fs(shared.files.clone());
         builder = builder.username(user).hostname("dsh").cwd(&launch.directory);
         let path = format!("{home}/bin:{home}/.local/bin:/usr/local/bin:/usr/bin:/bin");
         let usual = [
@@ -93,6 +88,7 @@ impl Shell {
             builder = builder.env(name, value);
         }
         let mut bash = builder.build();
+        shared.alarm.will_stop(&bash);
         let mut fresh = bash.shell_state();
         for variables in [&mut fresh.env, &mut fresh.variables] {
             variables.remove(commands::PYTHON_SWITCH);
@@ -106,7 +102,7 @@ impl Shell {
     pub async fn run(&mut self, job: &Job) -> Outcome {
         let started = Instant::now();
         *lock(&self.shared.history) = job.state.history.clone();
-        let ran = match self.enter(&job.state).await.and_then(|()| syntax::check_braces(&job.script)) {
+        let ran = match self.enter(&job.state).await {
             Ok(()) => self.execute(job).await,
             Err(why) => Err(why),
         };
@@ -115,9 +111,10 @@ impl Shell {
             notes.extend(Some(why).filter(|why| !why.is_empty()));
             1
         });
-        if let Some(cut) = lock(&self.shared.cut).take() {
-            notes.push(format!("A result is incomplete. {cut}"));
-            exit_code = exit_code.max(1);
+        self.shared.drop_nested_shells();
+        if let Some(note) = self.shared.alarm.note() {
+            notes.push(note);
+            exit_code = 1;
         }
 
         let mut state = State::between(&self.baseline, &self.bash.shell_state(), &self.launch.directory);
@@ -149,6 +146,8 @@ impl Shell {
             shell = ShellState { functions: self.bash.shell_state().functions, ..self.fresh.clone() };
         }
         state.restore(&mut shell);
+        shell.variables.values().for_each(|value| self.shared.alarm.see_input(value.as_bytes()));
+        self.shared.mender.resume(&state.functions, shell.env.contains_key(mend::UMASK));
         let mut entered = Ok(());
         if let Some(directory) = &state.directory {
             if self.bash.fs().stat(Path::new(directory)).await.is_ok_and(|found| found.file_type.is_dir()) {
@@ -178,21 +177,20 @@ impl Shell {
         }
         let output = |channel: Channel| {
             move |data: Vec<u8>| {
+                if matches!(channel, Channel::Stdout) {
+                    shared.alarm.is_damaged(&data);
+                }
                 ready(shared.line.tell(&Report::Output(channel, data.into())).map_err(Error::from))
             }
         };
-        let input = if job.has_input { read_input() } else { Some(Vec::new()) };
-        if input.is_none() {
-            lock(&shared.notes).push(format!(
-                "Standard input was silent for {} s, so the command ran without it.",
-                INPUT_PATIENCE.tv_sec
-            ));
-        }
-        shared.yes_answers.store(syntax::yes_answers(&job.script), Ordering::Relaxed);
-        let execution =
-            self.bash.execute(&job.script).options(ExecOptions::new().stdin(input.unwrap_or_default()));
+        let script = shared.mender.script(&job.script, false);
+        let input =
+            if job.has_input && mend::may_read_input(&job.script) { read_input() } else { Vec::new() };
+        shared.alarm.see_input(&input);
+        let execution = self.bash.execute(&script).options(ExecOptions::new().stdin(input));
         match execution.stdout_fn(output(Channel::Stdout)).stderr_fn(output(Channel::Stderr)).await {
             Ok(result) => Ok(result.exit_code),
+            Err(_) if shared.alarm.note().is_some() => Ok(1),
             Err(Error::ResourceLimit(limit)) => {
                 Err(format!("Stopped at a limit of the embedded shell: {limit}."))
             }
@@ -207,12 +205,12 @@ impl Shell {
     }
 }
 
-fn read_input() -> Option<Vec<u8>> {
+/// The interpreter takes its input whole, before it starts.
+fn read_input() -> Vec<u8> {
     let (mut stdin, mut input) = (std::io::stdin(), Vec::new());
-    poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&INPUT_PATIENCE)).ok().filter(|ready| *ready > 0)?;
     // Running out of memory here should end the worker as it would anywhere else.
     stdin
         .read_to_end(&mut input)
         .unwrap_or_else(|_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<u8>()));
-    Some(input)
+    input
 }

@@ -17,6 +17,9 @@ use super::{Guard, Repository, index};
 use crate::stored::{self, About, Stored};
 use crate::{Result, text};
 
+/// With this, git in the sandbox deletes no object. It cannot know which ones the person has just made, or holds elsewhere.
+const KEEPS_OBJECTS: &str = "extensions.preciousobjects";
+
 pub struct Mirror {
     repository: Repository,
     /// Has the copy and [`Base`].
@@ -169,6 +172,13 @@ impl Pass<'_> {
         (root, path.strip_prefix(root).unwrap_or(path))
     }
 
+    /// The same, in the folder that one of the person's linked work trees has for its `HEAD` and index.
+    fn in_work_tree<'p>(&self, path: &'p Path) -> Option<(&'p Path, &'p Path)> {
+        let folder =
+            path.ancestors().skip(1).find(|folder| folder.parent() == Some(Path::new("worktrees")))?;
+        self.on_host.contains_key(&folder.join("gitdir")).then_some((folder, path.strip_prefix(folder).ok()?))
+    }
+
     /// Either the objects or the rest, but for references and settings. Removals come last, as reference tables need.
     fn files(&mut self, objects: bool) {
         let all: BTreeSet<&PathBuf> =
@@ -199,7 +209,9 @@ impl Pass<'_> {
     fn file(&mut self, path: &Path, is_person_s: bool) -> io::Result<()> {
         let [on_host, in_copy] = [self.on_host, self.in_copy].map(|files| files.get(path).cloned());
         let [was_on_host, was_in_copy] = self.base.files.get(path).cloned().unwrap_or_default();
-        let (root, inside) = self.locate(path);
+        // Only writes count there, since git in the sandbox prunes a work tree that it cannot see.
+        let (root, inside) =
+            self.in_work_tree(path).filter(|_| in_copy.is_some()).unwrap_or(self.locate(path));
         let passage = rules::passage(inside);
         let shown = || text::glimpse(&path.to_string_lossy());
         let now = if on_host == in_copy {
@@ -298,7 +310,14 @@ impl Pass<'_> {
     fn refs(&mut self, root: &Path) -> io::Result<()> {
         let Mirror { host, copy, .. } = self.mirror;
         let on_host = refs::read(host, root, self.on_host)?;
-        let in_copy = refs::read(copy, root, self.in_copy)?;
+        let mut in_copy = refs::read(copy, root, self.in_copy)?;
+        // One that is damaged, as by a power cut, was not deleted.
+        for name in refs::damaged(root, self.in_copy) {
+            if let Some(value) = self.base.refs.get(root).and_then(|base| base.get(name)) {
+                copy.lock(&root.join(name))?.commit(&mut format!("{value}\n").as_bytes(), None)?;
+                in_copy.insert(name.to_owned(), value.clone());
+            }
+        }
         if self.on_host.contains_key(&root.join("HEAD")) || self.in_copy.contains_key(&root.join("HEAD")) {
             [host, copy].into_iter().try_for_each(|side| {
                 side.make_folder(&root.join("refs")).and(side.make_folder(&root.join("objects")))
@@ -356,13 +375,18 @@ impl Pass<'_> {
         let Some(mut on_host) = Config::parse(&host_bytes) else { return Ok(()) };
         let Some(mut in_copy) = Config::parse(&copy_bytes).filter(|_| !copy_bytes.is_empty()) else {
             if !host_bytes.is_empty() {
-                copy.lock(&path)?.commit(&mut &host_bytes[..], None)?;
-                self.base.settings.insert(root.to_owned(), [on_host.values(), on_host.values()]);
+                let as_on_host = on_host.values();
+                on_host.set(KEEPS_OBJECTS, &["true".to_owned()]);
+                copy.lock(&path)?.commit(&mut &on_host.to_bytes()[..], None)?;
+                self.base.settings.insert(root.to_owned(), [as_on_host, on_host.values()]);
             }
             return Ok(());
         };
         let [was_on_host, was_in_copy] = self.base.settings.get(root).cloned().unwrap_or_default();
-        let by_person = changes(&was_on_host, &on_host.values());
+        let mut by_person = changes(&was_on_host, &on_host.values());
+        if !in_copy.values().contains_key(KEEPS_OBJECTS) {
+            by_person.insert(KEEPS_OBJECTS.to_owned(), vec!["true".to_owned()]);
+        }
         let mut by_agent = Vec::from_iter(changes(&was_in_copy, &in_copy.values()));
         by_agent.retain(|(key, _)| !by_person.contains_key(key));
         // A remote's address comes before what needs it.

@@ -22,6 +22,14 @@ pub fn read(side: &Side, root: &Path, files: &BTreeMap<PathBuf, String>) -> io::
     Ok(sound.map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
 }
 
+/// The loose ones that hold no value.
+pub fn damaged<'a>(root: &'a Path, files: &'a BTreeMap<PathBuf, String>) -> impl Iterator<Item = &'a str> {
+    let unsound = files.iter().filter(|(_, value)| !is_ref_value(value));
+    unsound
+        .filter_map(move |(path, _)| path.strip_prefix(root).ok()?.to_str())
+        .filter(|name| is_ref_name(name))
+}
+
 /// Fails if the reference is no longer as it was read.
 pub fn write(side: &Side, root: &Path, name: &str, old: Option<&String>, new: &str) -> io::Result<()> {
     let path = root.join(name);

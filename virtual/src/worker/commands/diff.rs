@@ -3,152 +3,83 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::ops::Range;
-use std::path::Path;
 
-use bashkit::clap::{self, Parser};
-use bashkit::{Builtin, BuiltinContext, ExecResult, Result, async_trait, normalize_path};
 use similar::{Algorithm, DiffOp, DiffTag};
 
-pub struct Diff;
+use super::options::Arguments;
+use super::run::{Outcome, Run, count, globs, inside, last_name};
 
-#[derive(Parser)]
-#[command(name = "diff", args_override_self = true)]
-struct Options {
-    #[arg(short = 'u', long = "unified")]
-    unified: bool,
-    #[arg(short = 'U', value_name = "LINES")]
+struct Comparison {
+    options: Arguments,
+    /// The lines around a change, in the unified format.
     context: Option<usize>,
-    #[arg(short = 'q', long)]
-    brief: bool,
-    #[arg(short = 's', long)]
-    report_identical_files: bool,
-    #[arg(short, long)]
-    recursive: bool,
-    #[arg(short = 'N', long)]
-    new_file: bool,
-    #[arg(short, long)]
-    ignore_case: bool,
-    #[arg(short = 'w', long)]
-    ignore_all_space: bool,
-    #[arg(short = 'b', long)]
-    ignore_space_change: bool,
-    #[arg(short = 'B', long)]
-    ignore_blank_lines: bool,
-    #[arg(short = 'a', long)]
-    text: bool,
-    #[arg(long)]
-    label: Vec<String>,
-    old: String,
-    new: String,
 }
 
-#[async_trait]
-impl Builtin for Diff {
-    async fn execute(&self, context: BuiltinContext<'_>) -> Result<ExecResult> {
-        let options = match Options::try_parse_from(
-            std::iter::once("diff").chain(context.args.iter().map(String::as_str)),
-        ) {
-            Ok(options) => options,
-            Err(help) if !help.use_stderr() => return Ok(ExecResult::ok(help.to_string())),
-            Err(error) => {
-                return Ok(ExecResult::err(
-                    format!("diff: {}\n", error.to_string().lines().next().unwrap_or_default()),
-                    2,
-                ));
-            }
-        };
-        let full = |name: &str| normalize_path(&context.cwd.join(name));
+pub async fn diff(run: &mut Run<'_>) -> Outcome {
+    let [old, new] = <[String; 2]>::try_from(run.operands()?).map_err(|_| "it takes two operands")?;
+    let context = run.value("U").or(run.value("unified")).map(|text| count(&text)).transpose()?;
+    let context = context.or((run.has("u") || run.has("unified")).then_some(3));
+    let (comparison, takes_missing) = (Comparison { options: run.arguments.clone(), context }, run.has("N"));
+    let excluded = globs(run.arguments.values("x"))?;
+    let (mut waiting, mut differ) = (vec![([old, new], true)], false);
+    while let Some(([old, new], is_operand)) = waiting.pop() {
         let is_folder =
-            async |name: &str| context.fs.stat(&full(name)).await.ok().map(|found| found.file_type.is_dir());
-        let (mut output, mut errors, mut differ) = (Vec::new(), String::new(), false);
-        let mut waiting = vec![([options.old.clone(), options.new.clone()], true)];
-        while let Some(([old, new], is_operand)) = waiting.pop() {
-            let inside = |folder: &str, name: &str| format!("{}/{name}", folder.trim_end_matches('/'));
-            let name_of = |path: &str| path.rsplit('/').next().unwrap_or_default().to_owned();
-            match (is_folder(&old).await, is_folder(&new).await) {
-                (Some(true), Some(false)) if is_operand => {
-                    waiting.push(([inside(&old, &name_of(&new)), new], true))
+            async |name: &str| run.find(name, true).await.ok().map(|found| found.file_type.is_dir());
+        match (is_folder(&old).await, is_folder(&new).await) {
+            (Some(true), Some(false)) if is_operand => {
+                waiting.push(([inside(&old, last_name(&new)), new], true))
+            }
+            (Some(false), Some(true)) if is_operand => {
+                waiting.push(([old.clone(), inside(&new, last_name(&old))], true))
+            }
+            (None, found @ Some(_)) | (found @ Some(_), None) if !is_operand && !takes_missing => {
+                let only = if is_folder(&old).await == found { &old } else { &new };
+                let (folder, name) = only.rsplit_once('/').unwrap_or_default();
+                run.print_line(&format!("Only in {folder}: {name}"));
+                differ = true;
+            }
+            (Some(true), Some(true)) if !is_operand && !run.has("r") => {
+                run.print_line(&format!("Common subdirectories: {old} and {new}"))
+            }
+            (one @ Some(true), other) | (other, one @ Some(true))
+                if other == one || (other.is_none() && takes_missing) =>
+            {
+                let mut names = BTreeSet::new();
+                for folder in [&old, &new] {
+                    names.extend(run.list(folder).await.into_iter().flatten().map(|(name, _)| name));
                 }
-                (Some(false), Some(true)) if is_operand => {
-                    waiting.push(([old.clone(), inside(&new, &name_of(&old))], true))
+                names.retain(|name| !excluded.iter().any(|glob| glob.is_match(name)));
+                waiting
+                    .extend(names.iter().rev().map(|name| ([inside(&old, name), inside(&new, name)], false)));
+            }
+            _ => {
+                let mut contents = Vec::new();
+                for name in [&old, &new] {
+                    let is_empty =
+                        name == "/dev/null" || (takes_missing && run.find(name, true).await.is_err());
+                    let content =
+                        run.read(name).await.or_else(|why| if is_empty { Ok(Vec::new()) } else { Err(why) });
+                    contents.extend(run.report(name, content));
                 }
-                (None, Some(_)) | (Some(_), None) if !is_operand && !options.new_file => {
-                    let only = if is_folder(&old).await.is_some() { &old } else { &new };
-                    writeln!(
-                        output,
-                        "Only in {}: {}",
-                        Path::new(only).parent().unwrap_or(Path::new("")).display(),
-                        name_of(only)
-                    )?;
-                    differ = true;
-                }
-                (Some(true), Some(true)) if !is_operand && !options.recursive => {
-                    writeln!(output, "Common subdirectories: {old} and {new}")?
-                }
-                (one @ Some(true), other) | (other, one @ Some(true))
-                    if other == one || (other.is_none() && options.new_file) =>
-                {
-                    let mut names = BTreeSet::new();
-                    for folder in [&old, &new] {
-                        names.extend(
-                            context
-                                .fs
-                                .read_dir(&full(folder))
-                                .await
-                                .into_iter()
-                                .flatten()
-                                .map(|entry| entry.name),
-                        );
-                    }
-                    waiting.extend(
-                        names.iter().rev().map(|name| ([inside(&old, name), inside(&new, name)], false)),
-                    );
-                }
-                _ => {
-                    let mut contents = Vec::new();
-                    for name in [&old, &new] {
-                        match (name.as_str(), context.fs.read_file(&full(name)).await) {
-                            ("-", _) => contents.push(
-                                context.stdin.map(|input| input.as_bytes().to_vec()).unwrap_or_default(),
-                            ),
-                            (_, Ok(content)) => contents.push(content),
-                            (_, Err(_))
-                                if name == "/dev/null"
-                                    || (options.new_file && is_folder(name).await.is_none()) =>
-                            {
-                                contents.push(Vec::new())
-                            }
-                            (_, Err(error)) => {
-                                errors += &format!(
-                                    "diff: {name}: {}\n",
-                                    error.to_string().trim_start_matches("io error: ")
-                                )
-                            }
-                        }
-                    }
-                    if let [old_bytes, new_bytes] = &contents[..] {
-                        let flags = context
-                            .args
-                            .iter()
-                            .filter(|word| word.starts_with('-'))
-                            .map(|flag| format!("{flag} "));
-                        let heading = if is_operand {
-                            String::new()
-                        } else {
-                            format!("diff {}{old} {new}\n", flags.collect::<String>())
-                        };
-                        differ |=
-                            options.compare(&mut output, [&old, &new], [old_bytes, new_bytes], &heading)?;
-                    }
-                }
+                let [old_bytes, new_bytes] = &contents[..] else { continue };
+                let flags: String = run
+                    .words
+                    .iter()
+                    .filter(|word| !run.arguments.operands.contains(word))
+                    .map(|flag| format!("{flag} "))
+                    .collect();
+                let heading = if is_operand { String::new() } else { format!("diff {flags}{old} {new}\n") };
+                let compared =
+                    comparison.compare(&mut run.stdout, [&old, &new], [old_bytes, new_bytes], &heading);
+                differ |= compared.map_err(|error| error.to_string())?;
             }
         }
-        let exit_code = if errors.is_empty() { differ.into() } else { 2 };
-        Ok(ExecResult { stdout: output.into(), stderr: errors.into(), exit_code, ..ExecResult::default() })
     }
+    run.exit_code = run.exit_code.max(differ.into());
+    Ok(())
 }
 
-impl Options {
+impl Comparison {
     /// Returns whether they differ.
     fn compare(
         &self,
@@ -156,14 +87,20 @@ impl Options {
         names: [&str; 2],
         contents: [&[u8]; 2],
         heading: &str,
-    ) -> Result<bool> {
-        let [old_name, new_name] =
-            [0, 1].map(|side| self.label.get(side).map_or(names[side], String::as_str));
+    ) -> std::io::Result<bool> {
+        let labels = Vec::from_iter(self.options.values("label"));
+        let [old_name, new_name] = [0, 1].map(|side| labels.get(side).map_or(names[side], String::as_str));
         let [old, new] =
             contents.map(|content| content.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
         let [old_keys, new_keys] =
             [&old, &new].map(|lines| lines.iter().map(|line| self.key(line)).collect::<Vec<_>>());
-        let context = self.context.or(self.unified.then_some(3));
+        let context = self.context;
+        let is_binary = !self.options.has("a") && contents.iter().any(|content| content.contains(&0));
+        // Finding the changes can take long, and these need only know that there is one.
+        if (self.options.has("q") || is_binary) && !self.options.has("B") && old_keys != new_keys {
+            let kind = if self.options.has("q") { "Files" } else { "Binary files" };
+            return writeln!(output, "{kind} {old_name} and {new_name} differ").map(|()| true);
+        }
         let mut hunks = similar::group_diff_ops(
             similar::capture_diff_slices(Algorithm::Myers, &old_keys, &new_keys),
             context.unwrap_or(0),
@@ -171,18 +108,17 @@ impl Options {
         let matters = |change: &DiffOp| {
             let mut lines = old[change.old_range()].iter().chain(&new[change.new_range()]);
             change.tag() != DiffTag::Equal
-                && !(self.ignore_blank_lines && lines.all(|line| line.trim_ascii().is_empty()))
+                && !(self.options.has("B") && lines.all(|line| line.trim_ascii().is_empty()))
         };
         hunks.retain(|hunk| hunk.iter().any(matters));
 
-        let is_binary = !self.text && contents.iter().any(|content| content.contains(&0));
-        if hunks.is_empty() && self.report_identical_files {
+        if hunks.is_empty() && self.options.has("s") {
             writeln!(output, "Files {old_name} and {new_name} are identical")?;
-        } else if !hunks.is_empty() && (self.brief || is_binary) {
+        } else if !hunks.is_empty() && (self.options.has("q") || is_binary) {
             writeln!(
                 output,
                 "{} {old_name} and {new_name} differ",
-                if self.brief { "Files" } else { "Binary files" }
+                if self.options.has("q") { "Files" } else { "Binary files" }
             )?;
         } else if !hunks.is_empty() {
             output.extend(heading.bytes());
@@ -196,10 +132,13 @@ impl Options {
 
     /// What counts of a line.
     fn key(&self, line: &[u8]) -> Vec<u8> {
-        let mut key = if self.ignore_case { line.to_ascii_lowercase() } else { line.to_vec() };
-        if self.ignore_all_space {
+        let mut key = if self.options.has("i") { line.to_ascii_lowercase() } else { line.to_vec() };
+        if self.options.has("strip-trailing-cr") && key.ends_with(b"\r\n") {
+            key.remove(key.len() - 2);
+        }
+        if self.options.has("w") {
             key.retain(|byte| !byte.is_ascii_whitespace());
-        } else if self.ignore_space_change {
+        } else if self.options.has("b") {
             key = key
                 .trim_ascii_end()
                 .iter()

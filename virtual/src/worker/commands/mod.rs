@@ -1,14 +1,32 @@
-//! The commands that the interpreter lacks, or has with a cap that would cut a result short.
+//! The commands that the interpreter lacks, or has in a form that could give a wrong result.
 
+mod borrowed;
+mod compress;
+mod cut;
+mod dates;
 mod diff;
+mod expr;
 mod files;
+mod iconv;
+mod installed;
+mod listing;
+mod modes;
+mod nested;
+mod numbers;
+pub mod options;
+mod paths;
+mod programs;
 mod reports;
+pub mod run;
 mod sequences;
+pub mod table;
+mod tar;
+pub mod text;
 mod time;
-mod unfollowed;
-mod watched;
+mod tr;
+mod xargs;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use bashkit::hooks::{HookAction, ToolEvent};
@@ -19,9 +37,12 @@ use bashkit::{
 use dsh_sandbox::lock;
 
 use super::Line;
+use super::alarm::Alarm;
 use super::file_system::Remote;
+use super::mend::Mender;
 use super::shell::FOREVER;
 use crate::USE_DOCKER;
+use installed::Installed;
 
 /// The interpreter wants to be told that Python may run in its process.
 pub const PYTHON_SWITCH: &str = "BASHKIT_ALLOW_INPROCESS_PYTHON";
@@ -32,69 +53,72 @@ pub const HISTORY_FUNCTION: &str = r#"history() { __dsh_history "$@"; }"#;
 /// Beyond any worker's own limit, so that the limit which is reached is the one in the settings.
 const PYTHON_MEMORY: usize = 64 << 30;
 
-/// They need a network or a terminal, and would only say so in other words.
-const LEFT_OUT: [&str; 7] = ["curl", "wget", "http", "vi", "vim", "nano", "watch"];
-
-/// How the interpreter says, on standard error, that it cut a result short.
-const CUT_MARKS: [&str; 3] =
-    ["exceeded; output truncated", "output exceeds byte limit", "sed: warning: branch/label loop limit"];
+/// They need a network or a terminal, and would only say so in other words. `fmt` breaks lines elsewhere than GNU's.
+const LEFT_OUT: [&str; 8] = ["curl", "wget", "http", "vi", "vim", "nano", "watch", "fmt"];
 
 /// What one command's shell shares with the commands in it.
 pub struct Shared {
     pub line: Arc<Line>,
     pub files: Arc<Remote>,
+    pub alarm: Arc<Alarm>,
+    pub mender: Arc<Mender>,
     /// For the reply.
     pub notes: Mutex<Vec<String>>,
-    /// The limit that cut a result short, which fails the task whatever the script makes of it.
-    pub cut: Mutex<Option<String>>,
     pub history: Mutex<Vec<(String, u64)>>,
-    /// Whether `yes` is only there to answer questions.
-    pub yes_answers: AtomicBool,
+    /// By the command that each has the interpreter's version of. They refer back to this, so they must be cleared.
+    nested: Mutex<HashMap<Option<&'static str>, nested::Nested>>,
 }
 
 impl Shared {
     pub fn new(line: Arc<Line>) -> Arc<Self> {
-        let files = Arc::new(Remote { line: line.clone(), wanted_bytes: 0.into() });
-        let (notes, cut, history, yes_answers) = Default::default();
-        Arc::new(Self { line, files, notes, cut, history, yes_answers })
+        let alarm = Arc::<Alarm>::default();
+        let mender = Arc::new(Mender::new(alarm.clone()));
+        let files = Arc::new(Remote::new(line.clone(), alarm.clone(), mender.clone()));
+        let (notes, history, nested) = Default::default();
+        Arc::new(Self { line, files, alarm, mender, notes, history, nested })
     }
 
-    /// Returns whether it found one.
-    pub fn watch_for_cuts(&self, stderr: &[u8]) -> bool {
-        let text = String::from_utf8_lossy(stderr);
-        let marked = text.lines().find(|line| CUT_MARKS.iter().any(|mark| line.contains(mark)));
-        marked.map(|line| *lock(&self.cut) = Some(format!("{}.", line.trim_end_matches('.')))).is_some()
+    pub fn drop_nested_shells(&self) {
+        lock(&self.nested).clear();
     }
 }
 
-pub fn install(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder {
-    watched::NAMES.into_iter().fold(install_unwatched(builder, shared), |builder, name| {
-        builder.builtin(name, Box::new(watched::Watched { name, shared: shared.clone() }))
-    })
-}
-
-fn install_unwatched(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder {
-    let files = shared.files.clone();
-    let prepare = move |mut event: ToolEvent| {
-        mend_empty_names(&mut event);
-        if event.name == "head" {
-            files.wanted_bytes.store(bytes_wanted(&event.args).unwrap_or(0), Ordering::Relaxed);
+/// One command may be left as the interpreter has it.
+pub fn install(mut builder: BashBuilder, shared: &Arc<Shared>, left: Option<&str>) -> BashBuilder {
+    builder =
+        builder.python_with_limits(PythonLimits::default().max_duration(FOREVER).max_memory(PYTHON_MEMORY));
+    for tool in table::TOOLS {
+        for name in tool.names.split(' ').filter(|name| Some(*name) != left) {
+            let installed = Installed(name, tool, shared.clone());
+            builder = if installed.streams() {
+                builder.command(name, installed)
+            } else {
+                builder.builtin(name, Box::new(installed))
+            };
         }
+    }
+    let (alarm, mender) = (shared.alarm.clone(), shared.mender.clone());
+    let before = move |mut event: ToolEvent| {
+        if event.args.iter().any(|word| alarm.is_damaged(word.as_bytes())) {
+            return HookAction::Cancel(String::new());
+        }
+        if let Some(what) = lacking(&event) {
+            alarm.cannot(what);
+            return HookAction::Cancel(String::new());
+        }
+        mend_empty_names(&mut event);
+        mender.before_tool(&mut event);
         HookAction::Continue(event)
     };
     let report = |report| Box::new(reports::Report(report, shared.clone()));
-    files::FileCommand::ALL
-        .into_iter()
-        .fold(builder, |builder, command| builder.builtin(command.name(), Box::new(command)))
+    builder
         .builtin_filter(|name| !LEFT_OUT.contains(&name))
         .command_resolver(Arc::new(Missing(shared.clone())))
-        .before_tool(Box::new(prepare))
+        .before_tool(Box::new(before))
         .env(PYTHON_SWITCH, "1")
-        .python_with_limits(PythonLimits::default().max_duration(FOREVER).max_memory(PYTHON_MEMORY))
-        .builtin("diff", Box::new(diff::Diff))
         .builtin("more", Box::new(More))
         .command("seq", sequences::Seq)
-        .command("yes", sequences::Yes(shared.clone()))
+        .command("yes", sequences::Yes)
         .builtin("sleep", Box::new(time::Sleep))
         .builtin("timeout", Box::new(time::Timeout))
         .builtin("script", Box::new(Script))
@@ -104,33 +128,35 @@ fn install_unwatched(builder: BashBuilder, shared: &Arc<Shared>) -> BashBuilder 
         .builtin("timings", report(reports::timings))
 }
 
-/// The interpreter takes an empty name for the current directory, so it gets one that cannot exist.
-fn mend_empty_names(ToolEvent { name, args }: &mut ToolEvent) {
-    let is_file_test = |flag: &str| ["-d", "-e", "-r", "-s", "-w", "-x"].contains(&flag);
-    for index in 0..args.len() {
-        let is_a_name = match name.as_str() {
-            "test" | "[" => index > 0 && is_file_test(&args[index - 1]),
-            "find" => args[..index].iter().all(|word| !word.starts_with(['-', '!', '('])),
-            name => ["chmod", "du", "ls", "mkdir", "rmdir", "stat", "tar", "touch", "zip"].contains(&name),
-        };
-        if is_a_name && args[index].is_empty() {
-            args[index] = "/proc/empty/name".to_owned();
+/// What a command of the shell's own is asked for, and would pass over.
+fn lacking(ToolEvent { name, args }: &ToolEvent) -> Option<&'static str> {
+    let has = |word: &str| args.iter().any(|each| each == word);
+    match name.as_str() {
+        "local" if has("-") => Some("run `local -`"),
+        "timeout" if args.first().is_some_and(|first| first == "--preserve-status") => {
+            Some("run `timeout --preserve-status`")
         }
+        "trap" if has("RETURN") => Some("trap RETURN"),
+        "env" if args.first().is_some_and(|first| first.starts_with("-S")) => Some("run `env -S`"),
+        _ => None,
     }
 }
 
-/// The N of `head -c N`.
-fn bytes_wanted(arguments: &[String]) -> Option<u64> {
-    let text = arguments.join(" ");
-    let size = text
-        .split_once("--bytes")
-        .or_else(|| text.split_once("-c"))?
-        .1
-        .trim_start_matches([' ', '='])
-        .split(' ')
-        .next()?;
-    let binary = if size.ends_with(['K', 'k', 'M', 'G']) { "iB" } else { "" };
-    format!("{size}{binary}").parse::<bytesize::ByteSize>().ok().map(|size| size.0)
+fn mend_empty_names(ToolEvent { name, args }: &mut ToolEvent) {
+    let is_file_test =
+        |flag: &str| ["-d", "-e", "-r", "-s", "-w", "-x", "-O", "-G", "-nt", "-ot"].contains(&flag);
+    for index in 0..args.len() {
+        let is_a_name = match name.as_str() {
+            "test" | "[" => {
+                (index > 0 && is_file_test(&args[index - 1]))
+                    || args.get(index + 1).is_some_and(|next| next == "-nt" || next == "-ot")
+            }
+            name => ["rmdir", "unlink", "zip"].contains(&name),
+        };
+        if is_a_name && args[index].is_empty() {
+            args[index] = borrowed::NO_FILE.to_owned();
+        }
+    }
 }
 
 /// Says why a program is missing.

@@ -1,29 +1,23 @@
 //! `seq` and `yes`, which stream for as long as they are read.
 
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use bashkit::{Command, CommandContext, CommandStatus, Error, async_trait};
-
-use super::Shared;
 
 const CHUNK: usize = 4096;
 
 /// As from a shell for SIGPIPE.
-const EXIT_BROKEN_PIPE: i32 = 141;
+pub const EXIT_BROKEN_PIPE: i32 = 141;
 
 pub struct Seq;
 
-pub struct Yes(pub Arc<Shared>);
+pub struct Yes;
 
 #[async_trait]
 impl Command for Yes {
     async fn execute(&self, context: CommandContext<'_>) -> bashkit::Result<CommandStatus> {
         let line = if context.args.is_empty() { "y".to_owned() } else { context.args.join(" ") } + "\n";
-        // Most commands read a pipe to its end before they start, so their answers must have one.
-        let chunks = if self.0.yes_answers.load(Ordering::Relaxed) { 64 } else { usize::MAX };
-        print(&context, std::iter::repeat_n(line.repeat(CHUNK.div_ceil(line.len())), chunks)).await
+        print(&context, std::iter::repeat(line.repeat(CHUNK.div_ceil(line.len())))).await
     }
 }
 

@@ -32,18 +32,17 @@ impl Builtin for Timeout {
 
     /// There are no signals here, so the options about them change nothing.
     async fn execution_plan(&self, context: &BuiltinContext<'_>) -> Result<Option<ExecutionPlan>> {
-        let (mut words, mut preserve_status) = (context.args, false);
+        let mut words = context.args;
         while let [option, rest @ ..] = words
             && option.starts_with('-')
         {
-            preserve_status |= option == "--preserve-status";
             let has_value = ["-k", "-s", "--kill-after", "--signal"].contains(&option.as_str());
             words = rest.get(usize::from(has_value)..).unwrap_or_default();
         }
         let [time, name, arguments @ ..] = words else { return Ok(None) };
         Ok(duration(time).map(|time| ExecutionPlan::Timeout {
             duration: if time.is_zero() { FOREVER } else { time },
-            preserve_status,
+            preserve_status: false,
             command: sub_command(name, arguments, context),
         }))
     }
