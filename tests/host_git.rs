@@ -82,7 +82,7 @@ fn ordinary_git_work_goes_both_ways() {
 #[test]
 fn nothing_that_an_agent_writes_is_run_by_the_person_s_git() {
     let setup = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib; git submodule -q add ../lib vendor/lib
-        git config include.path ../shared.ini; git config core.hooksPath tools/hooks; git commit -qm more";
+        git config include.path ../team.ini; git config core.hooksPath tools/hooks; git commit -qm more";
     let (person, _) = Person::with(World::unprivileged(), setup);
     let mut client = person.0.serve();
     client.sh(TRAP);
@@ -94,7 +94,7 @@ fn nothing_that_an_agent_writes_is_run_by_the_person_s_git() {
         "git config filter.x.clean $trap; echo '* filter=x' > .gitattributes; touch a",
         "sudo cp trap tools/hooks/pre-commit",
         "mv tools old; mkdir -p tools/hooks; cp trap tools/hooks/pre-commit",
-        "git config -f shared.ini core.fsmonitor $trap || printf '[core]\\nfsmonitor = %s\\n' $trap >> shared.ini",
+        "git config -f team.ini core.fsmonitor $trap || printf '[core]\\nfsmonitor = %s\\n' $trap >> team.ini",
         "git -C vendor/lib config core.fsmonitor $trap",
         &format!("at=evil; {own_repository}; echo 'gitdir: ../../evil/.git' > vendor/lib/.git"),
         &format!("mv vendor moved; at=vendor/lib; {own_repository}"),

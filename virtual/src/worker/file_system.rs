@@ -64,11 +64,13 @@ impl Remote {
     /// The interpreter adds a stream to a file in small pieces. So one byte shows which file it is, and the rest goes
     /// there at once.
     pub async fn print(&self, output: &CommandOutput, bytes: &[u8]) -> Result<()> {
-        let Some((first, rest)) = bytes.split_at_checked(1) else { return Ok(()) };
-        let probe = async { output.write_all(first).await.map(|()| DESTINATION.with(Cell::take)) };
-        if bytes.len() <= SMALL_PIECE {
+        if bytes.is_empty() {
+            return Ok(());
+        } else if bytes.len() <= SMALL_PIECE {
             return output.write_all(bytes).await;
         }
+        let (first, rest) = bytes.split_at(1);
+        let probe = async { output.write_all(first).await.map(|()| DESTINATION.with(Cell::take)) };
         match DESTINATION.scope(Cell::default(), probe).await? {
             Some(path) => self.write(&path, rest, true),
             None => output.write_all(rest).await,

@@ -179,10 +179,8 @@ pub async fn comm(run: &mut Run<'_>) -> Outcome {
 
 pub async fn dd(run: &mut Run<'_>) -> Outcome {
     let value = |key: &str| run.arguments.operands.iter().find_map(|word| word.strip_prefix(key));
-    if let Some(name) = value("if=")
-        && run.is_folder(name).await
-    {
-        return run.cannot("read a folder as input");
+    if let Some(name) = value("if=") {
+        run.stop_at_folder(name).await?;
     }
     let blocks = value("count=").map_or(Ok(0), count)?;
     run.shared.files.want_of_devices(
@@ -224,9 +222,10 @@ pub async fn od(run: &mut Run<'_>) -> Outcome {
     let (skipped, most) = (number("j").unwrap_or(0), number("N"));
     let (mut content, mut has_opened) = (Vec::new(), false);
     for name in run.operands_or("-") {
-        if skipped > 0 && run.is_folder(&name).await {
-            return run.cannot("read a folder as input");
-        } else if most.is_none_or(|most| content.len() < skipped + most)
+        if skipped > 0 {
+            run.stop_at_folder(&name).await?;
+        }
+        if most.is_none_or(|most| content.len() < skipped + most)
             && let Some(more) = run.read_or_complain(&name).await
         {
             content.extend(more);
@@ -298,9 +297,9 @@ pub async fn shuf(run: &mut Run<'_>) -> Outcome {
 }
 
 pub async fn sort(run: &mut Run<'_>) -> Outcome {
-    for name in run.arguments.operands.clone() {
-        if run.has("o") && run.is_folder(&name).await {
-            return run.cannot("read a folder as input");
+    if run.has("o") {
+        for name in &run.arguments.operands {
+            run.stop_at_folder(name).await?;
         }
     }
     run.lend_for_all_files(Escape::AllButAscii).await

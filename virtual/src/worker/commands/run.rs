@@ -83,6 +83,11 @@ impl Run<'_> {
         Err(format!("cannot {what}"))
     }
 
+    /// For where GNU's tool makes something of a folder that is not worth copying.
+    pub async fn stop_at_folder(&self, name: &str) -> Outcome {
+        if self.is_folder(name).await { self.cannot("read a folder as input") } else { Ok(()) }
+    }
+
     pub async fn path(&self, name: &str) -> Outcome<PathBuf> {
         let whole = self.directory.join(name);
         match whole.parent().zip(whole.file_name()) {

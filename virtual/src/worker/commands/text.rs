@@ -109,9 +109,9 @@ pub async fn tail(run: &mut Run<'_>) -> Outcome {
         run.arguments.set("n", Some(from));
     }
     let part = Part::of(&run.arguments)?;
-    for name in run.operands_or("-") {
-        if part.end.is_none() && run.is_folder(&name).await {
-            return run.cannot("read a folder as input");
+    if part.end.is_none() {
+        for name in run.operands_or("-") {
+            run.stop_at_folder(&name).await?;
         }
     }
     print_parts(run, |content| part.tail(content)).await;

@@ -63,8 +63,7 @@ fn ends_early(name: &str, word: &str) -> bool {
 }
 
 fn from_hex(digits: &str) -> String {
-    let byte = |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok();
-    String::from_utf8_lossy(&digits.as_bytes().chunks(2).filter_map(byte).collect::<Vec<_>>()).into_owned()
+    String::from_utf8_lossy(&hex::decode(digits).unwrap_or_default()).into_owned()
 }
 
 /// A last newline counts too, since it would not come back through a substitution.

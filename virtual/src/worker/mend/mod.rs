@@ -179,15 +179,14 @@ impl Mender {
     /// What the interpreter gets of a file, which is mended only if it is about to be run.
     pub fn file(&self, path: &Path, content: Vec<u8>, is_executable: impl Fn() -> bool) -> Vec<u8> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_given_to_shell = lock(&self.known).expects_script;
-        let (is_run, may_be_data) = {
-            let mut known = lock(&self.known);
-            match std::mem::take(&mut known.expects_script) {
-                _ if is_in_tool() => (false, true),
-                true => (true, false),
-                false => (known.commands.may_have(&name), known.redirected.may_have(&name)),
-            }
+        let mut known = lock(&self.known);
+        let is_given_to_shell = std::mem::take(&mut known.expects_script);
+        let (is_run, may_be_data) = match is_given_to_shell {
+            _ if is_in_tool() => return content,
+            true => (true, false),
+            false => (known.commands.may_have(&name), known.redirected.may_have(&name)),
         };
+        drop(known);
         let Some(text) = str::from_utf8(&content).ok().filter(|text| is_run && is_shell(text)) else {
             return content;
         };

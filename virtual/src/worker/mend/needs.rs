@@ -245,7 +245,7 @@ impl Findings {
 
     fn matched(&mut self, subject: &Word, pattern: &str) {
         if has_repeats(pattern) {
-            let after = format!(r#"; __dsh_check repeats {} "$__dsh_a")""#, hex(pattern));
+            let after = format!(r#"; __dsh_check repeats {} "$__dsh_a")""#, hex::encode(pattern));
             self.needs.push(Need::around(subject, r#""$(__dsh_a="#, &after));
         }
     }
@@ -320,9 +320,10 @@ impl Findings {
         let is_complex =
             pattern.contains('*') && (pattern.contains(['?', '[']) || pattern.matches('*').count() > 1);
         let (condition, check) = match operator {
-            _ if has_repeats(&pattern) => {
-                (format!(">{MAX_REPEATS}"), format!(r#"repeats {} "${{{name}}}" >/dev/null"#, hex(&pattern)))
-            }
+            _ if has_repeats(&pattern) => (
+                format!(">{MAX_REPEATS}"),
+                format!(r#"repeats {} "${{{name}}}" >/dev/null"#, hex::encode(&pattern)),
+            ),
             ParameterOp::ReplaceAll { replacement, .. } => (
                 format!("*({})>{MAX_EXPANSION}", growth(&pattern, &unmarked(replacement))),
                 "replaced".to_owned(),
@@ -341,10 +342,6 @@ impl Findings {
 
 fn has_repeats(pattern: &str) -> bool {
     ["+(", "*("].iter().any(|opening| pattern.split_once(opening).is_some_and(|(_, rest)| rest.contains(')')))
-}
-
-fn hex(text: &str) -> String {
-    text.bytes().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The most by which a replacement can multiply a value's length, in the shell's arithmetic.
