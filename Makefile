@@ -4,10 +4,11 @@ export CARGO_TARGET_DIR ?= $(DSH_BUILD_CACHE)/target
 export DSH_TEST_PYTHON := $(DSH_BUILD_CACHE)/venv/bin/python
 export DSH_TEST_OLDEST_PYTHON := $(DSH_BUILD_CACHE)/oldest-venv/bin/python
 export DSH_BENCH_PYTHON := $(DSH_BUILD_CACHE)/bench-venv/bin/python
+export DSH_TEST_CLIENTS := $(DSH_BUILD_CACHE)/clients
 export DSH_TEST_WEED := $(DSH_BUILD_CACHE)/seaweedfs/bin/weed
 
 # Cargo would take make's number of jobs for its own.
-TOOLCHAIN = unset MAKEFLAGS MFLAGS && DSH_WASM_RUSTC=$$(scripts/wasm-toolchain.sh) && \
+TOOLCHAIN = unset MAKEFLAGS MFLAGS && DSH_WASM_RUSTC=$$(scripts/rustc-for.sh wasm32-unknown-unknown) && \
 	CC_wasm32_unknown_unknown=$$(scripts/wasm-clang.sh) && export DSH_WASM_RUSTC CC_wasm32_unknown_unknown
 CARGO = $(TOOLCHAIN) && cargo
 # Images and downloads wait on the disk and the network, so they are made while Cargo compiles.
@@ -16,7 +17,7 @@ DSH = $(CARGO_TARGET_DIR)/release/dsh
 TESTED_DSH = $(CARGO_TARGET_DIR)/debug/dsh
 PREFIX ?= $(HOME)/.local
 
-.PHONY: run build images install dist test test-again test-shell test-cluster test-setup test-build test-images test-packages test-servers builder-image lint bench python
+.PHONY: run build images install dist test test-again test-shell test-cluster test-podman test-cgroup-v2 test-setup test-build test-images test-packages test-servers builder-image lint check-macos bench python
 
 # With ARGS, runs that dsh command instead, and prints nothing else on standard output.
 run:
@@ -56,7 +57,15 @@ test-shell: test-setup
 
 test-cluster: test-setup
 	@$(TOOLCHAIN) && scripts/test-cluster.sh "$(TESTED_DSH)" \
-		cargo test --workspace --locked --test product -- --ignored --test-threads=4 $(ARGS)
+		cargo test --workspace --locked --test product -- --ignored --test-threads=4 --skip on_podman --skip cgroup_v2 $(ARGS)
+
+test-podman: test-setup
+	@$(TOOLCHAIN) && scripts/test-podman.sh \
+		cargo test --workspace --locked --test product -- --ignored --test-threads=4 $(or $(ARGS),on_podman)
+
+test-cgroup-v2: test-setup
+	@$(CARGO) test --workspace --locked --test product --config 'target."cfg(unix)".runner = "$(CURDIR)/scripts/test-cgroup-v2.sh"' \
+		-- --ignored --test-threads=2 $(or $(ARGS),cgroup_v2)
 
 test-setup:
 	@$(MAKE) $(TOGETHER) test-build test-images test-packages
@@ -84,6 +93,9 @@ lint: python
 	@$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	@scripts/lint-python.sh
 	@scripts/lint-licences.sh
+
+check-macos:
+	@scripts/check-macos.sh
 
 bench: build images
 	@$(MAKE) $(TOGETHER) builder-image TESTED_DSH="$(DSH)"

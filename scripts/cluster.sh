@@ -34,13 +34,8 @@ wait_for() {
 }
 
 install_programs() {
-  local needed
-  for needed in containerd:containerd runc:runc ip:iproute2 openssl:openssl /usr/lib/cni/bridge:containernetworking-plugins; do
-    command -v "${needed%:*}" >/dev/null || apt_install "${needed#*:}"
-  done
-  if ! command -v busybox >/dev/null || ldd "$(command -v busybox)" >/dev/null 2>&1; then
-    apt_install busybox-static
-  fi
+  need containerd:containerd runc:runc ip:iproute2 openssl:openssl /usr/lib/cni/bridge:containernetworking-plugins
+  need_static_busybox
   [ "$(cat "$prefix/version" 2>/dev/null)" = $version ] && return
   if ! command -v micromamba >/dev/null; then
     say "Install micromamba, which fetches Kubernetes from conda-forge, then run this again."

@@ -27,9 +27,7 @@ make_postgres() { build_on_debian dsh-test-postgres tests/harness/postgres; }
 # An image with no bash and no libc, for tests.
 make_busybox() {
   has_image dsh-test-busybox && return
-  if ! command -v busybox >/dev/null || ldd "$(command -v busybox)" >/dev/null 2>&1; then
-    apt_install busybox-static
-  fi
+  need_static_busybox
   local root
   root=$(mktemp -d)
   mkdir -m 755 "$root/bin"

@@ -27,13 +27,14 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - name: Install Rust, with the targets of the plugins and the helper
+      - name: Install Rust, with the targets of the plugins, the helper and a Mac
         run: >-
           rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
-          --component clippy,rustfmt --target wasm32-unknown-unknown,x86_64-unknown-linux-musl
+          --component clippy,rustfmt --target wasm32-unknown-unknown,x86_64-unknown-linux-musl,aarch64-apple-darwin
       - run: .ci/run
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
       - run: make test-shell
       - run: make test-cluster
+      - run: make test-podman

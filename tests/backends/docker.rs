@@ -216,6 +216,33 @@ fn under_a_rootless_engine_the_host_s_user_owns_the_files() {
 }
 
 #[test]
+fn under_an_engine_that_remaps_users_and_spares_descriptors_all_is_as_usual() {
+    let mut world = World::unprivileged();
+    let _engine = PrivateEngine::remapping(&mut world);
+    world.ok(&["create", "default", "--image", BUSYBOX]);
+    assert_eq!(world.ok(&["exec", "touch by-shell ~/own; ulimit -n"]), "4096\n");
+    assert_eq!(fs::metadata(world.workspace("by-shell")).unwrap().uid(), world.uid());
+    assert_has!(world.ok(&["doctor"]), "remaps users");
+    world.ok(&["rm", "default", "--yes"]);
+}
+
+#[test]
+pub fn a_mount_that_now_leads_elsewhere_stops_a_restart() {
+    let world = World::new().with_settings("");
+    world.write("shared/file", "");
+    world.write("private/file", "");
+    let settings = format!("image = {BUSYBOX:?}");
+    let mount = format!("mounts = [{{ host = {:?}, container = '/shared' }}]", world.path("shared"));
+    world.set("default", &format!("{settings}\n{mount}"));
+    world.ok(&["exec", "true"]);
+    world.ok(&["stop", "default"]);
+    world.set("default", &settings);
+    fs::remove_dir_all(world.path("shared")).unwrap();
+    std::os::unix::fs::symlink("private", world.path("shared")).unwrap();
+    assert_has!(world.fails(&["exec", "ls /shared"]), "leads elsewhere", "dsh rebuild");
+}
+
+#[test]
 fn killed_clients_leave_one_container_one_keeper_and_no_server() {
     let world = World::new();
     // Each client is a `cat` that holds its server's input.
@@ -270,4 +297,19 @@ fn killed_clients_leave_one_container_one_keeper_and_no_server() {
         (1, 1)
     );
     assert_eq!(world.serve().count("sleep 600"), 10);
+}
+
+#[test]
+#[ignore = "needs `make test-podman`"]
+fn on_podman_a_remote_user_goes_through_the_proxy_and_the_fence_holds() {
+    let world = World::unprivileged();
+    assert_has!(world.ok(&["doctor"]), "Podman");
+    let reply =
+        world.serve().bash("exec 3<> /dev/tcp/$(hostname -i | awk '{ print $NF }' | sed 's/[0-9]*$/1/')/1");
+    assert_has!(reply.get("note"), "private address was refused");
+
+    world.add_user("ada");
+    assert_has!(world.fails(&["--user", "ada", "exec", "true"]), r#"security.network = ["*"]"#);
+    world.configure("security.network = ['*']");
+    assert_eq!(world.ok(&["--user", "ada", "exec", "echo hi"]), "hi\n");
 }

@@ -200,3 +200,40 @@ fn the_manifests_run_dsh_in_the_cluster_with_few_rights() {
         assert_eq!(run(&mut can).stdout, "no\n");
     }
 }
+
+#[test]
+#[ignore = "needs `make test-cluster`"]
+fn a_service_is_a_container_of_the_pod_whose_data_lasts_and_which_comes_back() {
+    let world = world()
+        .patient()
+        .with_settings(&format!("image = {BUSYBOX:?}\n{}", crate::environments::services::SERVICES));
+    let mut client = world.serve();
+    let both = "wget -qO- counter:8001 && wget -qO- web:8002";
+    assert_eq!(client.sh(both), "start\npage\n");
+    assert_has!(world.ok(&["status"]), "counter (dsh-test-busybox): running\n    serving");
+
+    let pod = world.objects("pod").remove(0);
+    let mut containers =
+        pod["spec"]["initContainers"].as_array().unwrap().iter().filter_map(|it| it["name"].as_str());
+    let service = containers.find(|name| name.starts_with("service-counter")).unwrap();
+    run(kubectl().args([
+        "exec",
+        pod["metadata"]["name"].as_str().unwrap(),
+        "-c",
+        service,
+        "--",
+        "kill",
+        "1",
+    ]));
+    eventually("it is back", || client.bash(both).get("stdout") == "start\nstart\npage\n");
+    world.ok(&["stop", "default"]);
+    assert_eq!(client.sh(both), "start\nstart\nstart\npage\n");
+}
+
+#[test]
+#[ignore = "needs `make test-cluster`"]
+fn no_proxy_is_honoured() {
+    let mut world = world();
+    world.variables.extend([("HTTPS_PROXY", "http://127.0.0.1:1".to_owned()), ("NO_PROXY", "*".to_owned())]);
+    assert_eq!(world.ok(&["exec", "echo hi"]), "hi\n");
+}

@@ -1,6 +1,7 @@
 //! Each backend by itself, and the suite that all of them pass.
 
-mod docker;
+mod cgroup_v2;
+pub mod docker;
 mod embedded;
 mod inside_a_container;
 mod kubernetes;

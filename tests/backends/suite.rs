@@ -7,6 +7,9 @@ macro_rules! suite {
     ($name:ident, Kubernetes, $tests:tt) => {
         suite!($name, Kubernetes, false, ignore = "needs `make test-cluster`", $tests);
     };
+    ($name:ident, Podman, $tests:tt) => {
+        suite!($name, Docker, true, ignore = "needs `make test-podman`", $tests);
+    };
     ($name:ident, NativeUnprivileged, $tests:tt) => {
         suite!($name, Native, true, cfg(test), $tests);
     };
@@ -29,7 +32,7 @@ macro_rules! suite {
 }
 
 suite! {
-    [in_sqlite: Sqlite, on_kubernetes: Kubernetes, natively: Native, natively_as_a_user: NativeUnprivileged], [
+    [in_sqlite: Sqlite, on_kubernetes: Kubernetes, on_podman: Podman, natively: Native, natively_as_a_user: NativeUnprivileged], [
         tools::commands.a_session_keeps_its_state_whatever_a_command_does,
         tools::commands.sessions_keep_functions_and_arrays_and_can_be_managed,
         tools::commands.a_reply_names_a_session_that_continues,
@@ -60,6 +63,7 @@ suite! {
         security::secrets.no_cut_shows_part_of_a_secret_and_no_mask_takes_its_place,
         security::secrets.a_session_keeps_a_reference_and_no_value,
         tools::files.a_search_ends_at_a_repository_s_edge_and_has_its_limits,
+        tools::thrift.a_search_has_context_a_limit_and_a_form_for_files,
         tools::files.a_missing_name_s_look_alike_is_named,
         security::secrets.a_blocked_command_is_refused_and_recorded,
         security::containment.an_idle_project_stops_and_a_busy_one_does_not,
@@ -117,7 +121,7 @@ suite! {
 }
 
 suite! {
-    [on_kubernetes_with_real_programs: Kubernetes, natively_with_real_programs: Native, natively_as_a_user_with_real_programs: NativeUnprivileged], [
+    [on_kubernetes_with_real_programs: Kubernetes, on_podman_with_real_programs: Podman, natively_with_real_programs: Native, natively_as_a_user_with_real_programs: NativeUnprivileged], [
         tools::commands.nothing_waits_for_input,
         tools::commands.a_child_lives_on_and_keeps_to_its_own_log,
         tools::commands.a_deadline_or_a_cancel_leaves_no_process,
@@ -133,6 +137,12 @@ suite! {
         undo.a_database_goes_back_with_its_journal_and_never_under_a_program,
         undo.a_folder_is_left_out_on_evidence_and_never_a_file_that_git_tracks,
         mcp::scenarios.a_web_developer_s_loop,
+    ]
+}
+
+// Podman refuses remote users an open network.
+suite! {
+    [on_kubernetes_for_a_team: Kubernetes, natively_for_a_team: Native, natively_as_a_user_for_a_team: NativeUnprivileged], [
         mcp::scenarios.the_official_client_does_the_same_over_http,
         teams::isolation.another_user_s_ids_give_nothing,
         teams::isolation.a_port_is_reached_only_through_the_server_and_only_by_its_owner,
@@ -147,6 +157,15 @@ suite! {
         backends::native.memory_and_processes_are_limited,
         backends::native.tasks_and_services_outlive_the_keeper_and_end_with_the_sandbox,
         backends::native.mounts_are_as_set_and_follow_no_symlink,
+        security::host_git.nothing_that_an_agent_writes_is_run_by_the_person_s_git,
+        security::host_git.file_tools_reach_no_hook_either,
+    ]
+}
+
+suite! {
+    on_podman_with_the_host_s_files, Podman, [
+        environments::services.a_service_s_data_goes_back_with_a_checkpoint,
+        backends::docker.a_mount_that_now_leads_elsewhere_stops_a_restart,
         security::host_git.nothing_that_an_agent_writes_is_run_by_the_person_s_git,
         security::host_git.file_tools_reach_no_hook_either,
     ]

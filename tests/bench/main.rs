@@ -12,6 +12,7 @@ mod embedded;
 mod environments;
 mod history;
 mod hooks;
+mod jobs;
 mod load;
 mod native;
 mod proxy;
@@ -30,7 +31,7 @@ use samples::Samples;
 fn main() {
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let groups: [(&str, fn()); 16] = [
+    let groups: [(&str, fn()); 17] = [
         ("calls", calls::run),
         ("hooks", hooks::run),
         ("life", calls::life_cycle),
@@ -45,6 +46,7 @@ fn main() {
         ("proxy", proxy::run),
         ("tools", tools),
         ("scripts", scripts::run),
+        ("jobs", jobs::run),
         ("load", load::run),
         ("soak", soak::run),
     ];

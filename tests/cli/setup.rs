@@ -42,16 +42,51 @@ fn each_client_gets_an_entry_that_starts_the_server() {
         server.args(entry["args"].as_array().unwrap().iter().filter_map(Value::as_str));
         server.env("DSH_DATA_DIR", entry["env"]["DSH_DATA_DIR"].as_str().unwrap());
         assert_has!(Client::connect(server).ok("whoami", json!({})).text, "project app");
-        assert_has!(world.ok(&["setup", client, "--write"]), "has the entry already");
+        assert_has!(world.ok(&["setup", client, "-p", "app", "--write"]), "has the entry already");
     }
+}
+
+#[test]
+fn an_entry_has_the_terminal_s_engine_no_secret_and_nothing_of_an_older_one() {
+    let mut world = at_home();
+    world.variables.extend(
+        [
+            ("KUBECONFIG", "a:/b"),
+            ("TOKEN", "the-secret-value"),
+            ("https_proxy", "http://me:the-secret@proxy"),
+        ]
+        .map(|(name, value)| (name, value.to_owned())),
+    );
+    world.configure("security.secrets = { GH = { env = 'TOKEN' } }");
+    world.ok(&["plugin", "new", "reader", "--language", "javascript"]);
+    let mut manifest: Value =
+        serde_json::from_slice(&fs::read(world.path("reader/plugin.json")).unwrap()).unwrap();
+    manifest["capabilities"] = json!(["env:FOR_A_PLUGIN"]);
+    world.write("reader/plugin.json", manifest.to_string());
+    world.ok(&["plugin", "add", "reader", "--grant", "env:FOR_A_PLUGIN", "--yes"]);
+    assert_has!(world.ok(&["setup", "codex"]), r#""FOR_A_PLUGIN", "#, r#""TOKEN", "#);
+    let old = r#"{"mcpServers": {"dsh": {"command": "old", "args": ["serve", "-p", "gone"], "env": {"STALE": "1"}}}}"#;
+    for (client, reference) in [("cursor", json!("${env:TOKEN}")), ("claude-desktop", json!(null))] {
+        let file = world.write("settings.json", old);
+        let ran = world.run(&["setup", client, "--write", "--file", &file]);
+        assert_eq!(ran.stderr.contains("`file` or a `command`"), reference.is_null());
+        assert_has!(ran.ok(), "Replaced", "STALE", "gone");
+        let written = fs::read_to_string(file).unwrap();
+        assert!(["the-secret", "STALE", "gone"].iter().all(|word| !written.contains(word)), "{written}");
+        let variables = &serde_json::from_str::<Value>(&written).unwrap()["mcpServers"]["dsh"]["env"];
+        assert_eq!(variables["TOKEN"], reference);
+        assert_eq!(variables["DOCKER_HOST"], "unix:///nonexistent");
+        assert_eq!(variables["KUBECONFIG"], format!("{}:/b", world.path("a").display()));
+    }
+    assert_has!(world.fails(&["setup", "cursor", "--exclusive", "--write"]), "claude-code and codex");
+    assert!(!world.path("home/.cursor").exists());
 }
 
 #[test]
 fn merging_harms_nothing_that_is_in_the_file() {
     let world = at_home();
     let json = "// mine\r\n{\r\n\t\"big\": 12345678901234567890123,\r\n\t\"servers\": {\r\n\t\t\"other\": { \"command\": \"é\" }, // kept\r\n\t},\r\n}\r\n";
-    let toml = "# mine\nmodel = 'x'\n\n[mcp_servers.dsh]\ncommand = 'old'\nargs = ['serve', '--replies', \
-        'json'] # kept\n\n[mcp_servers.dsh.env]\nTOKEN = 't'\n";
+    let toml = "# mine\nmodel = 'x'\n\n# above\n[mcp_servers.dsh]\ncommand = 'old'\n\n[mcp_servers.other]\ncommand = 'y' # kept\n";
     for (client, old) in [("vscode", json), ("codex", toml)] {
         let real = world.write(&format!("dotfiles/{client}"), old);
         let link = world.path(client);

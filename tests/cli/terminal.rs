@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::assert_has;
 use crate::harness::terminal::{Terminal, resize};
-use crate::harness::{World, eventually, run};
+use crate::harness::{Backend, World, eventually, run};
 
 fn noise(size: usize) -> Vec<u8> {
     (0..size).map(|at| (at.wrapping_mul(2_654_435_761) >> 11) as u8).collect()
@@ -125,7 +125,7 @@ pub fn cp_carries_folders_and_binaries_both_ways() {
 
 #[test]
 fn an_interrupted_copy_leaves_the_old_file() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     world.ok(&["exec", "truncate -s 4G /tmp/huge; mkdir in; echo old > in/file"]);
     File::create(world.path("huge")).unwrap().set_len(4 << 30).unwrap();
     world.write("out/file", "old\n");

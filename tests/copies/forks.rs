@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::assert_has;
-use crate::harness::World;
+use crate::harness::{Backend, World};
 
 #[test]
 pub fn a_fork_is_merged_in_one_call_that_can_be_undone() {
@@ -40,7 +40,7 @@ pub fn a_fork_is_merged_in_one_call_that_can_be_undone() {
 
 #[test]
 fn a_merge_reaches_no_further_than_the_parent_s_sandbox_could() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     world.person("git init -q; git config core.hooksPath hooks; echo 1 > a");
     world.ok(&["create", "default", "--workspace", "app"]);
     let mut client = world.serve_text();

@@ -3,6 +3,6 @@
 mod building;
 mod devcontainers;
 mod host_knowledge;
-mod services;
+pub mod services;
 mod setup;
 mod web_application;

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::assert_has;
 use crate::harness::{BUSYBOX, World, docker, eventually};
 
-const SERVICES: &str = r#"
+pub const SERVICES: &str = r#"
 [services.counter]
 image = "dsh-test-busybox"
 command = "echo $WORD >> /data/index.html; echo serving; trap exit TERM; httpd -f -p 8001 -h /data & wait"
@@ -71,4 +71,22 @@ fn a_service_that_cannot_start_is_told_of_with_its_log() {
         let service = &client.ok("project_status", json!({}))["services"][0];
         service["state"] == "down: exit 7" && service["log"] == "no such module\n"
     });
+}
+
+#[test]
+pub fn a_service_s_data_goes_back_with_a_checkpoint() {
+    let world = world_with("");
+    let mut client = world.serve();
+    client.sh("true");
+    let service = format!("{}.service.counter", world.container("default"));
+    let in_data = |script: &str| docker(&["exec", "-w", "/data", &service, "sh", "-ec", script]);
+    in_data("l=$(seq -s_ 50); mkdir $l; echo a > $l/f; ln $l/f hard; ln -s $l/f soft; chmod 750 .");
+    let look = "stat -c '%n %a %h' . hard; cat hard soft";
+    let before = in_data(look);
+    let saved = client.ok("checkpoint", json!({}));
+    world.ok(&["stop", "default"]);
+    assert_eq!(client.sh("wget -qO- counter:8001"), "start\nstart\n");
+    client.ok("restore_checkpoint", json!({ "checkpoint_id": saved["checkpoint_id"] }));
+    assert_eq!(client.sh("wget -qO- counter:8001"), "start\nstart\n");
+    assert_eq!(in_data(look), before);
 }

@@ -231,6 +231,15 @@ impl Client {
         reply["error"].as_str().unwrap_or(&reply.text).to_owned()
     }
 
+    /// Returns the words of the protocol's error.
+    #[track_caller]
+    pub fn lacks(&mut self, tool: &str, arguments: Value) -> String {
+        let id = self.begin(tool, arguments);
+        let response = self.response(id);
+        assert_eq!(response["error"]["code"], -32602, "{response}");
+        response["error"]["message"].as_str().unwrap().to_owned()
+    }
+
     #[track_caller]
     pub fn bash(&mut self, command: &str) -> Reply {
         self.call("bash", json!({ "command": command }))
@@ -254,7 +263,9 @@ impl Client {
     pub fn background_after(&mut self, line: &str, command: &str) -> String {
         let task = self.background(&format!("echo {line}; {command}"));
         eventually("the task has printed", || {
-            self.call("get_task_output", json!({ "task_id": task }))["stdout"] == format!("{line}\n")
+            self.call("get_task_output", json!({ "task_id": task }))
+                .get("stdout")
+                .starts_with(&format!("{line}\n"))
         });
         task
     }

@@ -23,6 +23,16 @@ impl PrivateEngine {
         Self::new(world, format!("exec unshare --net {DAEMON}"))
     }
 
+    /// It gives containers other ids than the host's, and few descriptors.
+    pub fn remapping(world: &mut World) -> Self {
+        world.write("subids", "daemon:500000:65536\n");
+        let script = format!(
+            "mount --bind subids /etc/subuid && mount --bind subids /etc/subgid &&
+             exec unshare --net {DAEMON} --userns-remap=daemon --default-ulimit=nofile=1024:4096"
+        );
+        Self::new(world, script)
+    }
+
     /// Run by the world's user, who gets an account and a range of ids that only this namespace sees.
     pub fn rootless(world: &mut World) -> Self {
         let (uid, gid) = world.user.unwrap_or((world.uid(), rustix::process::getgid().as_raw()));

@@ -44,6 +44,26 @@ impl World {
     }
 }
 
+/// One of the harness's Python programs that prints its port. It ends when this is dropped.
+pub struct Mock {
+    process: Child,
+    pub url: String,
+}
+
+impl Mock {
+    pub fn start(world: &World, program: &str, arguments: &[&str]) -> Self {
+        let mut process = world.python(program).args(arguments).stdout(Stdio::piped()).spawn().unwrap();
+        let port = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self { process, url: format!("http://127.0.0.1:{port}") }
+    }
+}
+
+impl Drop for Mock {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
 /// Serves the world's folder on loopback until it is dropped. Its certificate's issuer is `authority.pem`.
 pub struct FileServer {
     process: Child,

@@ -302,9 +302,11 @@ impl World {
         let tags_of = |id: String| {
             let filter = format!("reference=dsh-*:{id}-*");
             let list = ["image", "ls", "--format", "{{.Repository}}:{{.Tag}}", "--filter", &filter];
-            run(Command::new("docker").args(list)).stdout
+            // Podman lists every name of an image that has such a one.
+            let names = run(Command::new("docker").args(list)).stdout;
+            Vec::from_iter(names.lines().filter(|name| name.contains(&id)).map(str::to_owned))
         };
-        ids.map(tags_of).collect::<String>().lines().map(str::to_owned).collect()
+        ids.flat_map(tags_of).collect()
     }
 
     /// The keeper's process id, while it holds its lock.

@@ -102,7 +102,7 @@ fn arguments_are_coerced_by_their_declared_type() {
 
 #[test]
 fn a_waiting_client_gets_progress_and_a_leaving_one_ends_nothing() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let mut client = world.serve();
     let arguments = json!({ "command": "touch began; until [ -e go ]; do sleep 0.05; done; touch ended" });
     client.begin_with_progress("bash", arguments);
@@ -190,9 +190,8 @@ fn every_message_of_a_whole_job_has_its_published_type() {
                 }),
             );
             client.await_notification("notifications/tools/list_changed");
-            for tool in
-                client.tools().iter().map(|tool| tool["name"].as_str().unwrap()).chain(["no_such_tool"])
-            {
+            assert_has!(client.lacks("bsah", json!({})), "no tool `bsah`. Did you mean `bash`?");
+            for tool in client.tools().iter().map(|tool| tool["name"].as_str().unwrap()) {
                 client.call(
                     tool,
                     if ["checkpoint", "stop_project"].contains(&tool) {

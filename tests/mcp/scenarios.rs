@@ -45,6 +45,8 @@ pub fn the_official_client_does_the_same_over_http() {
 #[test]
 pub fn a_web_developer_s_loop() {
     let world = World::new();
+    // Other tests would take turns with it at the host's port 3000.
+    world.configure("ports.allowed = []");
     let mut client = world.serve();
     let server = "const greeting = 'version one';\nrequire('http').createServer((_, \
         out) => out.end(greeting)).listen(3000, '127.0.0.1');\n";

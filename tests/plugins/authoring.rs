@@ -217,11 +217,11 @@ pub fn versions_are_kept_and_the_operator_rolls_back_or_promotes() {
     world.ok(&["plugin", "rollback", "say"]);
     assert_eq!(client.ok("say", json!({})).text, "good one");
     client.ok("remove_tool", json!({ "name": "say" }));
-    assert_has!(client.fails("say", json!({})), "no tool");
+    assert_has!(client.lacks("say", json!({})), "no tool");
     world.ok(&["plugin", "rollback", "say", "--version", "2"]);
 
     let elsewhere = json!({ "project_name": "other" });
-    assert_has!(client.fails("say", elsewhere.clone()), "no tool");
+    assert_has!(client.lacks("say", elsewhere.clone()), "no tool");
     assert_has!(
         world.fails(&["plugin", "promote", "say", "--version", "1"]),
         "export default () => \"good one\"",

@@ -113,7 +113,7 @@ fn a_capability_must_be_declared_and_granted() {
     assert_eq!(world.json(&["plugin", "inspect", "mischief", "--json"])["grants"], json!(["files"]));
 
     world.ok(&["plugin", "remove", "mischief", "--yes"]);
-    assert_has!(client.fails("misbehave", how("count")), "no tool");
+    assert_has!(client.lacks("misbehave", how("count")), "no tool");
     assert_eq!(fs::read_dir(world.path("data/plugins/blobs")).unwrap().count(), 0);
     assert_has!(world.fails(&["plugin", "remove", "shell", "--yes"]), "tools.disabled");
 }
@@ -205,7 +205,7 @@ fn the_compiler_in_the_background_gives_way_and_holds_up_no_call() {
 
 #[test]
 fn damage_on_disk_is_mended_or_named() {
-    let mut world = World::new();
+    let mut world = World::on(Backend::Native);
     world.variables.truncate(1);
     world.ok(&["plugin", "add", &fixtures::component("mischief"), "--yes"]);
     let only = |folder: &str, ending: &str| {
@@ -343,7 +343,7 @@ fn add_the_python_example(world: &World, folder: &str) {
 
 #[test]
 fn the_script_examples_pass_their_own_tests() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let examples = repository().join("plugins/examples");
     assert_eq!(fs::read_dir(&examples).unwrap().count(), 6);
     for example in ["csv-summary", "project-overview"] {

@@ -144,7 +144,7 @@ fn no_step_changes_a_read_only_mount_or_copies_between_mounts() {
 
 #[test]
 fn a_plugin_talks_to_a_server_and_its_connection_ends_with_the_call() {
-    let world = World::new().patient();
+    let world = World::on(Backend::Native).patient();
     let mut client = world.serve_text();
     assert_has!(failure(&mut client, r#"dsh.exchange(8000, "")"#), "Nothing is listening on port 8000");
     client.ok("write_file", json!({ "path": "server.py", "content": SERVER }));

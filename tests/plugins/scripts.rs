@@ -83,7 +83,7 @@ fn run_code_reaches_files_commands_and_other_tools() {
 
 #[test]
 fn a_script_talks_to_a_server_in_its_sandbox() {
-    let world = World::new().patient();
+    let world = World::on(Backend::Native).patient();
     let mut client = world.serve();
     client.sh("echo served > page");
     client.background("python3 -m http.server 8123 --bind 127.0.0.1");

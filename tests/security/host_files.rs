@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::harness::{World, as_root, eventually, run};
+use crate::harness::{Backend, World, as_root, eventually, run};
 
 fn find(world: &World, condition: &str) -> String {
     run(as_root("find").arg("app").args(condition.split(' ')).current_dir(&world.folder)).ok()
@@ -58,7 +58,7 @@ fn a_workspace_that_dsh_made_can_be_deleted_after_sudo() {
 
 #[test]
 fn neither_an_undo_nor_a_file_tool_makes_a_set_id_file() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     world.ok(&["create", "default", "--workspace", "app"]);
     for name in ["app/deleted", "app/rewritten"] {
         fs::set_permissions(world.write(name, "theirs"), fs::Permissions::from_mode(0o4755)).unwrap();

@@ -168,6 +168,15 @@ fn an_issuer_s_token_needs_its_signature_audience_time_and_scope() {
     let rotated = bearer(&sign(&server.url, json!({ "key": "second" })));
     eventually("a new key is taken up", || server.knock(&[("authorization", &rotated)]).status == 200);
 
+    world.configure(&format!("http.oauth = {{ issuer = {url:?}, scope = 'api://app/dsh' }}"));
+    let server = world.serve_http(&[]);
+    for (claim, scope, status) in [("scp", "other dsh", 200), ("scp", "app", 403), ("scope", "dsh", 403)] {
+        let token = bearer(&sign(&server.url, json!({ claim: scope })));
+        assert_eq!(server.knock(&[("authorization", &token)]).status, status, "{claim}: {scope}");
+    }
+    let refusal: Value = serde_json::from_str(&server.knock(&[]).body).unwrap();
+    assert!(refusal["error"].is_object() && refusal.get("id").is_none(), "{refusal}");
+
     world.configure(&format!("http.oauth = {{ issuer = {url:?}, enrol = true }}"));
     let server = world.serve_http(&["--replies", "json"]);
     let newcomer = sign(&server.url, json!({ "sub": "s-2" }));

@@ -82,8 +82,12 @@ pub fn another_user_s_ids_give_nothing() {
             if parameters.contains_key("project_name") {
                 arguments["project_name"] = json!(project);
             }
+            if name == "own" && project == "default" {
+                assert_has!(bob.lacks(name, arguments), "no tool");
+                continue;
+            }
             let reply = bob.call(name, arguments);
-            let takes_id = name == "own" || parameters.keys().any(|parameter| ids.get(parameter).is_some());
+            let takes_id = parameters.keys().any(|parameter| ids.get(parameter).is_some());
             let must_fail =
                 name != "list_projects" && (project != "default" || (takes_id && !makers.contains(&name)));
             assert!(

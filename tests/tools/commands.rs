@@ -295,9 +295,14 @@ pub fn an_ending_is_announced_once() {
     let mut client = world.serve_text();
     client.ok(
         "bash",
-        json!({ "command": "until [ -e go ]; do sleep 0.05; done; exit 4", "run_in_background": true }),
+        json!({ "command": "until [ -e go ]; do sleep 0.05; done; echo no $((6 * 7)) >&2; echo out; exit 4", "run_in_background": true }),
     );
-    eventually("a reply says so", || client.sh("touch go").contains("ended with exit 4: until"));
+    let mut said = String::new();
+    eventually("a reply says so", || {
+        said = client.sh("touch go");
+        said.contains("ended with exit 4: until")
+    });
+    assert_has!(said, "-> no 42]");
     assert_eq!(client.sh("echo quiet"), "quiet\n");
 }
 

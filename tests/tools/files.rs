@@ -7,7 +7,7 @@ use base64::Engine;
 use serde_json::json;
 
 use crate::assert_has;
-use crate::harness::{BUSYBOX, World};
+use crate::harness::{BUSYBOX, Backend, World};
 
 #[test]
 pub fn an_edit_changes_nothing_outside_its_match() {
@@ -42,7 +42,7 @@ pub fn an_edit_changes_nothing_outside_its_match() {
 
 #[test]
 fn reading_pages_lists_shows_and_describes() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let mut client = world.serve();
     client.sh("seq 1 3000 > numbers; mkdir folder; ln -s numbers link; mkfifo pipe; cp /bin/true program; : > empty");
     let mut read = |arguments| client.call("read_file", arguments);

@@ -5,3 +5,4 @@ pub mod files;
 pub mod patches;
 pub mod ports;
 mod projects;
+pub mod thrift;

@@ -89,8 +89,22 @@ pub fn any_listener_becomes_reachable_on_loopback_only() {
 }
 
 #[test]
+fn a_port_keeps_its_number_if_that_is_allowed_and_free_and_a_database_is_no_web_page() {
+    let world = World::on(Backend::Native);
+    let theirs = TcpListener::bind("[::1]:0").unwrap();
+    let [free, forbidden, taken] = [free_port(), free_port(), theirs.local_addr().unwrap().port()];
+    world.configure(&format!("ports.allowed = [{free}, {taken}]"));
+    let mut client = world.serve();
+    let mut expose = |port: u16| client.ok("expose_port", json!({ "port": port })).get("url").to_owned();
+    let keeps_number =
+        [free, forbidden, taken].map(|port| expose(port) == format!("http://127.0.0.1:{port}"));
+    assert_eq!(keeps_number, [true, false, false]);
+    assert!(expose(5432).starts_with("postgresql://127.0.0.1:"));
+}
+
+#[test]
 fn exposing_closing_and_clashes() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let wanted = free_port();
     let taken = taken.local_addr().unwrap().port();
@@ -158,7 +172,7 @@ fn fixed_ports_work_without_a_server_and_a_clash_harms_nothing() {
 
 #[test]
 fn tunnels_carry_websockets_half_close_crowds_and_floods() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let mut client = world.serve();
     listen(&mut client, "127.0.0.1", 7000);
     let port = host_port(&mut client, 7000);

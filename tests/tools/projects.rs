@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{BUSYBOX, World, docker, eventually};
+use crate::harness::{BUSYBOX, Backend, World, docker, eventually};
 
 #[test]
 fn a_project_from_creation_to_removal() {
@@ -144,7 +144,6 @@ fn bad_input_gets_one_clear_message_and_changes_nothing() {
         ("create_project", json!({ "project_name": "web" }), "exists already"),
         ("bash", json!({ "comand": "true" }), "Did you mean `command`?"),
         ("bash", json!({ "command": "true", "timeout": "soon" }), "`timeout` must be an integer"),
-        ("bsah", json!({}), "no tool `bsah`. Did you mean `bash`?"),
         (
             "bash",
             json!({ "command": "true", "project_name": "web" }),
@@ -208,13 +207,13 @@ fn a_slow_image_is_fetched_in_the_background() {
 
 #[test]
 fn a_server_can_be_held_to_one_project() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     world.ok(&["create", "other"]);
     let mut client = crate::harness::Client::connect(world.command(&["serve", "--project", "mine"]));
     assert!(client.tool("create_project").is_none());
     assert_has!(client.ok("list_projects", json!({})).text, "mine: not started");
     assert_eq!(client.sh("hostname"), "mine\n");
-    assert_eq!(client.ok("list_projects", json!({})).text, "mine: running, dsh-default:latest");
+    assert_eq!(client.ok("list_projects", json!({})).text, "mine: running, native");
     assert_has!(
         client.fails("bash", json!({ "command": "true", "project_name": "other" })),
         "no project `other`"

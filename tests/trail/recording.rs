@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::assert_has;
-use crate::harness::{World, eventually};
+use crate::harness::{Backend, World, eventually};
 
 #[test]
 fn every_capability_call_is_recorded_intent_first() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let mut client = world.serve();
     client.bash("echo out; echo err >&2; exit 3");
     client.ok("write_file", json!({ "path": "a", "content": "text" }));

@@ -54,7 +54,7 @@ pub fn a_killed_restore_leaves_old_or_new_and_a_second_try_finishes() {
 
 #[test]
 fn a_restore_that_is_finished_later_spares_a_commit_made_meanwhile() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let person = Folder::of(&world);
     let mut client = world.serve();
     let made = client.bash(&format!(

@@ -2,6 +2,7 @@
 
 mod disks;
 mod kills;
+mod machines;
 mod others;
 mod properties;
 mod replies;

@@ -193,7 +193,7 @@ pub fn a_slow_command_in_a_workspace_that_dsh_made_is_undone_at_once() {
 
 #[test]
 fn a_whole_restore_spares_the_person_s_commits_and_edits() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let person = Folder::of(&world);
     person.sh(
         "git init -qb main; for f in agents mine; do echo old > $f; done; git add .; git commit -qm first",

@@ -124,7 +124,7 @@ pub fn a_command_or_a_copy_has_its_checkpoint_by_the_time_it_returns() {
 
 #[test]
 fn odd_files_and_a_dead_keeper_do_not_spoil_the_history() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let mut client = world.serve();
     client.sh(
         "echo 1 > a; mkdir .git; truncate -s 1T .git/sparse; for i in $(seq 22); do n=$(printf %0200d 0); \
@@ -138,7 +138,7 @@ fn odd_files_and_a_dead_keeper_do_not_spoil_the_history() {
 
 #[test]
 fn a_test_run_s_caches_are_not_passed_off_as_source_and_hide_no_edit() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let mut client = world.serve_text();
     client.sh("for n in $(seq 23); do mkdir -p src/app/p$n; echo > src/app/p$n/m.py; done");
     client.sh("echo 'x = 1' > src/app/p1/m.py");

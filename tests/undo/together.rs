@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Folder, GIT, TREE, changed, confirm, undo, undo_paths};
 use crate::assert_has;
-use crate::harness::World;
+use crate::harness::{Backend, World};
 
 #[test]
 pub fn a_deleted_repository_comes_back_and_git_is_left_alone() {
@@ -68,7 +68,7 @@ pub fn a_commit_goes_back_only_while_it_is_the_newest() {
 
 #[test]
 fn no_restore_takes_an_object_from_under_the_person_s_commit() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let person = Folder::of(&world);
     person.sh("git init -qb main; git commit -q --allow-empty -m first");
     let mut client = world.serve();
@@ -156,7 +156,7 @@ fn a_checkpoint_beside_a_busy_database_holds_a_sound_one_or_is_refused() {
 
 #[test]
 fn undoing_gzip_of_a_large_file_leaves_one_of_the_two() {
-    let world = World::new();
+    let world = World::on(Backend::Native);
     let mut client = world.serve();
     client.sh("yes a,b,c | head -c 38M > data.csv");
     let zipped = client.bash("gzip data.csv");

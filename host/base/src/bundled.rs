@@ -24,7 +24,7 @@ pub struct Binary {
 }
 
 impl Bundle {
-    /// Must come before any other use of this crate.
+    /// Must come before [`get`] and [`sources`].
     pub fn install(&'static self) {
         INSTALLED.get_or_init(|| self);
     }

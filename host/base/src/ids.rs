@@ -24,3 +24,8 @@ fn random<const BYTES: usize>() -> Result<String> {
     getrandom::fill(&mut bytes).map_err(|error| Fault::failed(format!("No random numbers: {error}.")))?;
     Ok(hex::encode(bytes))
 }
+
+/// By their digests, so that the time that it takes says nothing about the secret.
+pub fn is_same_secret(given: &str, secret: &str) -> bool {
+    digest(given.as_bytes()) == digest(secret.as_bytes())
+}

@@ -40,6 +40,14 @@ pub fn inert(text: &str) -> String {
     safe
 }
 
+/// The pieces of a text between the escapes that colour it. Such an escape ends in a letter.
+pub fn between_escapes(text: &str) -> impl Iterator<Item = &str> {
+    text.split("\x1b[").enumerate().map(|(index, piece)| match index {
+        0 => piece,
+        _ => piece.split_once(|letter: char| letter.is_ascii_alphabetic()).map_or(piece, |(_, rest)| rest),
+    })
+}
+
 /// Masks every string and key.
 pub fn mask_json(mask: &Mask, value: &mut Value) {
     match value {

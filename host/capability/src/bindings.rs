@@ -13,7 +13,7 @@ pub use dsh::plugin::types::{Error, ErrorKind, Image, Reply};
 pub use dsh::plugin::*;
 
 /// The version in `wit/world.wit`.
-pub const VERSION: (u32, u32) = (1, 3);
+pub const VERSION: (u32, u32) = (1, 4);
 
 /// A call has one project and cannot name another, so the handle carries nothing.
 pub type Handle = wasmtime::component::Resource<types::Project>;

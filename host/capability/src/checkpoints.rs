@@ -165,7 +165,7 @@ impl Scope {
 
     pub async fn fork_project(&self, name: &str) -> Result<()> {
         let fork = async {
-            dsh_gate::check_new_project(self.call.pinned.as_ref())?;
+            dsh_gate::check_not_pinned(self.call.pinned.as_ref())?;
             lock(&self.call.status).activity = Some(SAVING.to_owned());
             self.keeper()?.call(requests::Fork { name: name.to_owned() }).await
         };

@@ -32,6 +32,10 @@ impl context::Host for Scope {
         self.call.reply_by.saturating_duration_since(Instant::now()).as_millis() as u64
     }
 
+    async fn reply_bytes(&mut self) -> u32 {
+        self.call.config.reply_size.bytes() as u32
+    }
+
     async fn log(&mut self, message: String) {
         let message = self.call.mask.apply(&message);
         let mut notes = lock(&self.notes);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::Scope;
 use crate::bindings::files::{
     Action, Change, Contents, Entry, Expect, Found, Hit, Host, Info, Kind, Link, Listing, Query, Renaming,
-    Step,
+    SearchOptions, Step,
 };
 use crate::bindings::{Handle, Outcome};
 use crate::scope::entry;
@@ -46,23 +46,30 @@ impl Host for Scope {
         Ok(Listing { entries: listing.entries.into_iter().map(convert).collect(), total: listing.total })
     }
 
-    async fn search(&mut self, _: Handle, Query { path, pattern, glob, limit }: Query) -> Outcome<Found> {
+    async fn search(&mut self, project: Handle, query: Query) -> Outcome<Found> {
+        let plain = SearchOptions { context: 0, first_only: false };
+        Ok(self.search_with(project, query, plain).await?.0)
+    }
+
+    async fn search_with(
+        &mut self,
+        _: Handle,
+        Query { path, pattern, glob, limit }: Query,
+        SearchOptions { context, first_only }: SearchOptions,
+    ) -> Outcome<(Found, Vec<Hit>)> {
         let details = json!({ "pattern": pattern, "glob": glob });
         let secrets = self.project()?.secrets.variables()?;
-        let found = self
-            .ask("files.search", &path, details, |path| wire::Search { path, pattern, glob, limit, secrets })
-            .await?;
+        let search = |path| wire::Search { path, pattern, glob, limit, context, first_only, secrets };
+        let found = self.ask("files.search", &path, details, search).await?;
         let here = format!("{}/", self.project()?.settings.working_directory().trim_end_matches('/'));
         let convert = |wire::Hit { path, line, text }| Hit {
             path: path.strip_prefix(&here).unwrap_or(&path).to_owned(),
             line,
             text,
         };
-        Ok(Found {
-            hits: found.hits.into_iter().map(convert).collect(),
-            complete: found.complete,
-            unreadable: found.unreadable,
-        })
+        let hits = found.hits.into_iter().map(convert).collect();
+        let around = found.context.into_iter().map(convert).collect();
+        Ok((Found { hits, complete: found.complete, unreadable: found.unreadable }, around))
     }
 
     async fn commit(&mut self, _: Handle, changes: Vec<Change>) -> Outcome<()> {

@@ -1,6 +1,5 @@
 //! Requests from the host machine. Each hop needs the plugin's grant and the project's network settings.
 
-use std::error::Error;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -153,8 +152,7 @@ impl Hop {
         let host = self.url.host_str().unwrap_or_default();
         let failed = |error: reqwest::Error| {
             let error = error.without_url();
-            let causes = std::iter::successors(Some(&error as &dyn Error), |cause| (*cause).source());
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+            let cause = dsh_protocol::root_cause(&error);
             Fault::unavailable(format!("The request to {host} failed: {cause}."))
         };
         let client = Client::builder()

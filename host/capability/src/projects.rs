@@ -65,7 +65,7 @@ impl Scope {
     /// Makes nothing unless the project could run.
     pub async fn create_project(&self, name: &str, blueprint: &Blueprint) -> Result<Project> {
         let create = async {
-            dsh_gate::check_new_project(self.call.pinned.as_ref())?;
+            dsh_gate::check_not_pinned(self.call.pinned.as_ref())?;
             let name = name.parse()?;
             dsh_backend::probe(&self.call.config, blueprint).await?;
             Project::create(&self.call.data, &name, blueprint)

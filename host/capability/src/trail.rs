@@ -8,9 +8,6 @@ use crate::bindings::trace::{Entry, Host, Query, Tally};
 use crate::bindings::{Handle, Outcome};
 use crate::scope::entry;
 
-/// Any note fits in one reply.
-const MAX_NOTE_BYTES: usize = 28_000;
-
 const MAX_ENTRIES: u32 = 200;
 
 impl Host for Scope {
@@ -19,9 +16,11 @@ impl Host for Scope {
             if !NOTE_TYPES.contains(&note_type.as_str()) {
                 return Err(Fault::invalid(format!("A note's type is one of {}.", NOTE_TYPES.join(", "))));
             }
-            if text.len() > MAX_NOTE_BYTES {
+            // It must fit in a reply.
+            let most = self.call.config.reply_size.bytes() * 28 / 30;
+            if text.len() > most {
                 return Err(Fault::limit(format!(
-                    "A note has at most {MAX_NOTE_BYTES} bytes. Split it, or write a file."
+                    "A note has at most {most} bytes. Split it, or write a file."
                 )));
             }
             self.call.database.observe(

@@ -38,7 +38,10 @@ impl Serve {
 
     pub async fn run(self, data: DataDir) -> Result<()> {
         let host = Host::new(data.clone(), self.project);
-        let Some(address) = self.http else { return dsh_mcp::serve_stdio(host, self.replies).await };
+        let Some(address) = self.http else {
+            std::env::current_dir().iter().for_each(|folder| host.start_in(folder));
+            return dsh_mcp::serve_stdio(host, self.replies).await;
+        };
         let tls = self.tls_cert.zip(self.tls_key);
         let is_exposed = tls.is_none() && !address.ip().is_loopback();
         let server = HttpServer::bind(host, self.replies, address, tls).await?;

@@ -75,6 +75,7 @@ impl Status {
                 ));
             }
             Err(_) if !projects.is_empty() && projects.iter().all(is_elsewhere) => {}
+            Err(_) if !dsh_machine::has_engine() && projects.iter().all(|each| each.image.is_empty()) => {}
             Err(fault) => say(format_args!("Docker: {fault}")),
         }
         if projects.is_empty() {

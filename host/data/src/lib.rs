@@ -112,6 +112,11 @@ impl DataDir {
         self.user() != LOCAL_USER
     }
 
+    /// What follows `dsh` in a command that acts for this user.
+    pub fn user_option(&self) -> String {
+        if self.is_remote() { format!(" --user {}", self.user()) } else { String::new() }
+    }
+
     /// The whole data folder.
     pub fn top(&self) -> &Path {
         &self.0.top
@@ -129,11 +134,6 @@ impl DataDir {
 
     pub fn root(&self) -> &Path {
         &self.0.root
-    }
-
-    /// Nothing if it is the platform's.
-    pub fn chosen_root(&self) -> Option<&Path> {
-        env::var_os(DATA_VARIABLE).filter(|value| !value.is_empty()).map(|_| self.top())
     }
 
     /// Compiled code. Deleting it costs only time.

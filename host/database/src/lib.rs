@@ -34,6 +34,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, ToSql, Trans
 pub use states::{Change, Content, FileState, Known, Omission};
 pub use trail::{Author, Entry, Intent, Seq};
 pub use tunnels::{Exposure, Tunnel};
+pub use wal::sync_log;
 
 const VERSION: u32 = 2;
 
@@ -87,6 +88,11 @@ impl Database {
             })?;
         }
         Ok(database)
+    }
+
+    /// Has all that is written outlast a power cut.
+    pub fn sync(&self) -> Result<()> {
+        sync_log(&self.file.path)
     }
 
     pub fn masking(self, mask: &Mask) -> Self {

@@ -12,6 +12,11 @@ use crate::{Cause, Database, notices};
 /// A foreground command that was quicker than this was never reported as running.
 const UNREPORTED_MS: u64 = 200;
 
+const COMPLAINT_BYTES: usize = 200;
+
+/// Of the lines that runtimes print below an error.
+const TRACE_STARTS: [&str; 3] = [" ", "Node.js v", "note: run with"];
+
 impl Database {
     /// Records that a command is about to start.
     pub fn open_task(&self, author: &Author, id: &str, details: Value) -> Result<()> {
@@ -80,7 +85,7 @@ impl Database {
             if was_open
                 && (task.background || task.status == Status::Lost || task.duration_ms > UNREPORTED_MS)
             {
-                notices::post(connection, &notice_key(task), &notice(task))?;
+                notices::post(connection, &notice_key(task), &notice(task, &self.masked(outcome(ended))))?;
             }
             Ok(())
         })
@@ -136,12 +141,42 @@ fn notice_key(task: &Task) -> String {
     format!("task:{}", task.id)
 }
 
-fn notice(task: &Task) -> String {
+fn notice(task: &Task, outcome: &Value) -> String {
     let ending = match task.status {
         Status::TimedOut => "timed out".to_owned(),
         Status::Cancelled => "was cancelled".to_owned(),
         Status::Lost => "was lost".to_owned(),
         _ => format!("ended with exit {}", task.exit_code.unwrap_or_default()),
     };
-    format!("Task {} {ending}: {}", text::glimpse(&task.id), text::glimpse(&task.command))
+    let reason = ["note", "stderr", "stdout"]
+        .into_iter()
+        .filter(|_| task.status == Status::Failed)
+        .find_map(|field| last_complaint(outcome[field].as_str()?));
+    let reason = reason.map(|line| format!(" -> {line}")).unwrap_or_default();
+    format!("Task {} {ending}: {}{reason}", text::glimpse(&task.id), text::glimpse(&task.command))
+}
+
+/// The last line that is no part of a stack trace, without its colours.
+fn last_complaint(output: &str) -> Option<String> {
+    let plain = |line| text::between_escapes(line).collect::<String>().replace(char::is_control, " ");
+    let lines = output.rsplit(['\n', '\r']).map(plain).filter(|line| line.contains(char::is_alphanumeric));
+    let is_complaint = |line: &String| !TRACE_STARTS.iter().any(|start| line.starts_with(start));
+    let line = lines.clone().find(is_complaint).or_else(|| lines.clone().next())?;
+    let line = line.trim();
+    let end = line.floor_char_boundary(COMPLAINT_BYTES);
+    Some(format!("{}{}", &line[..end], if end < line.len() { "…" } else { "" }))
+}
+
+#[test]
+fn the_complaint_is_found_above_a_stack_trace() {
+    for (output, complaint) in [
+        ("Traceback:\n  File \"a\"\nKeyError: 'k'\n", Some("KeyError: 'k'")),
+        ("Error: gone\n    at f (a.js:1)\n  code: 'X'\n}\n\nNode.js v18.1.0\n", Some("Error: gone")),
+        ("panicked at a.rs:\nboom\nnote: run with `RUST_BACKTRACE=1`\n", Some("boom")),
+        ("10%\r\x1b[1;31merror\x1b[0m: red\x07\r\n", Some("error: red")),
+        ("  all indented\n", Some("all indented")),
+        ("\n", None),
+    ] {
+        assert_eq!(last_complaint(output).as_deref(), complaint);
+    }
 }

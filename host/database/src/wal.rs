@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
+use dsh_base::files::About;
 use rusqlite::{Connection, OpenFlags};
 
 /// After this many writes the log is copied in the next pause, and after this many even if there is none.
@@ -52,6 +53,15 @@ impl LogCopier {
         let _ = copy(&database);
         self.writes.store(0, Relaxed);
         self.is_running.store(false, Relaxed);
+    }
+}
+
+/// Waits until the log is on the disk. SQLite holds no lock on that file, so closing it here drops none.
+pub fn sync_log(database: &Path) -> dsh_base::Result<()> {
+    let log = database.with_extension("db-wal");
+    match std::fs::File::open(&log) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        opened => opened.and_then(|file| file.sync_data()).about(log),
     }
 }
 

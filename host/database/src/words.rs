@@ -102,12 +102,7 @@ pub(crate) fn strings(value: &Value, visit: &mut dyn FnMut(&str)) {
 }
 
 fn split(text: &str) -> impl Iterator<Item = String> {
-    // A colour's escape ends in a letter, which is no part of the word that follows.
-    let pieces = text.split("\x1b[").enumerate().map(|(index, piece)| match index {
-        0 => piece,
-        _ => piece.split_once(|letter: char| letter.is_ascii_alphabetic()).map_or(piece, |(_, rest)| rest),
-    });
-    let words = pieces
+    let words = dsh_base::text::between_escapes(text)
         .flat_map(|piece| piece.split(|letter: char| !letter.is_alphanumeric()))
         .filter(|word| !word.is_empty());
     words.map(|word| word[..word.floor_char_boundary(MAX_WORD_BYTES)].to_lowercase())

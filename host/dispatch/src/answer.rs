@@ -6,11 +6,8 @@ use dsh_capability::{Call, CallStatus};
 use dsh_database::Database;
 use dsh_history::Changes;
 use dsh_protocol::secrets::Mask;
+use dsh_settings::Config;
 use serde_json::{Map, Value, json};
-
-/// A longer text is cut to the size that the built-in tools keep to.
-const MAX_TEXT_BYTES: usize = 40_000;
-const CUT_TEXT_BYTES: usize = 30_000;
 
 /// Escaping can make JSON several times the size of its text.
 const MAX_JSON_BYTES: usize = 256 << 10;
@@ -26,18 +23,21 @@ pub struct Answer {
     changes: Option<Option<Changes>>,
     /// For what the host adds. The reply is masked already.
     mask: Mask,
+    /// MCP tells that apart from a tool's failure.
+    pub is_unknown_tool: bool,
 }
 
 impl From<Fault> for Answer {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.into(), Vec::new())
+        Self::new(fault.into(), Vec::new(), Config::default().reply_size.bytes())
     }
 }
 
 impl Answer {
-    pub(crate) fn new(mut reply: Reply, mut notices: Vec<String>) -> Self {
-        if reply.text.len() > MAX_TEXT_BYTES {
-            reply.text = text::abridge(&reply.text, CUT_TEXT_BYTES).into_owned();
+    /// A tool that keeps its content to `size` has room for its remarks.
+    pub(crate) fn new(mut reply: Reply, mut notices: Vec<String>, size: usize) -> Self {
+        if reply.text.len() > size + size / 3 {
+            reply.text = text::abridge(&reply.text, size).into_owned();
         }
         let is_sound = |image: &Image| image.media_type.starts_with("image/") && image.media_type.len() < 100;
         if reply.images.iter().map(|image| image.data.len()).sum::<usize>() > MAX_IMAGE_BYTES
@@ -49,7 +49,7 @@ impl Answer {
                     .to_owned(),
             );
         }
-        Self { reply, notices, changes: None, mask: Mask::default() }
+        Self { reply, notices, changes: None, mask: Mask::default(), is_unknown_tool: false }
     }
 
     pub(crate) fn with_changes(mut self, call: &Call) -> Self {
@@ -145,13 +145,13 @@ pub(crate) fn still_running(CallStatus { activity, task, .. }: &CallStatus, advi
 }
 
 /// Such a call's result. When this is dropped, it is left for the next reply, or else word that none will come.
-pub(crate) struct Late {
+pub(crate) struct LateReply {
     database: Database,
     tool: String,
     ending: String,
 }
 
-impl Late {
+impl LateReply {
     pub fn new(database: Database, tool: &str) -> Self {
         Self { database, tool: tool.to_owned(), ending: "was cut off when its server exited.".to_owned() }
     }
@@ -162,7 +162,7 @@ impl Late {
     }
 }
 
-impl Drop for Late {
+impl Drop for LateReply {
     fn drop(&mut self) {
         let notice = format!("The earlier call of {} {}", self.tool, self.ending);
         if let Err(fault) =

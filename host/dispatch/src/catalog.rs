@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use dsh_base::{Code, Fault, Result, lock, text};
 use dsh_data::DataDir;
@@ -18,13 +18,15 @@ type Plugins = Arc<[Arc<Plugin>]>;
 pub struct Catalog {
     data: DataDir,
     pinned: Option<ProjectName>,
+    /// The projects of the folder that the client was started in.
+    pub(crate) local: OnceLock<Vec<ProjectName>>,
     /// A registry is read again only when its index has changed.
     registries: Mutex<HashMap<PathBuf, (Stamp, Plugins)>>,
 }
 
 impl Catalog {
     pub fn new(data: DataDir, pinned: Option<ProjectName>) -> Self {
-        Self { data, pinned, registries: Mutex::default() }
+        Self { data, pinned, local: OnceLock::new(), registries: Mutex::default() }
     }
 
     /// The tool list, as clients see it, which every turn of a conversation pays for. So it holds only the first added
@@ -87,7 +89,8 @@ impl Catalog {
         let offered = self.offered(project, config);
         let advice =
             text::did_you_mean(name, offered.iter().flat_map(|(_, names)| names).map(String::as_str));
-        Err(Fault::not_found(format!("There is no tool `{}`.{advice}", text::glimpse(name))))
+        Err(Fault::not_found(format!("There is no tool `{}`.{advice}", text::glimpse(name)))
+            .with_code(Code::NoTool, ""))
     }
 
     /// The installed plugins that declare hooks. An agent's own tools never count.
@@ -181,7 +184,8 @@ impl Catalog {
     }
 
     pub(crate) fn default_project(&self) -> ProjectName {
-        self.pinned.clone().unwrap_or_default()
+        let only_local = self.local.get().filter(|names| names.len() == 1).map(|names| &names[0]);
+        self.pinned.as_ref().or(only_local).cloned().unwrap_or_default()
     }
 }
 
@@ -193,7 +197,7 @@ fn check_project_clash(plugin: &Plugin, other: &Plugin, data: &DataDir, project:
     let same_name = (!is_authored && other.name() == plugin.name()).then_some(other.name());
     let Some(name) = tool.or(same_name) else { return Ok(()) };
     let owner = if is_authored { "a tool authored in" } else { "a plugin installed for" };
-    let user = if data.is_remote() { format!(" --user {}", data.user()) } else { String::new() };
+    let user = data.user_option();
     Err(Fault::conflict(format!(
         "The name `{name}` belongs to {owner} `{project}`. Rename one, or run `dsh{user} plugin remove {} -p {project}`.",
         other.name()

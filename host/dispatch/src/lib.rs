@@ -123,7 +123,10 @@ impl Host {
             Err(fault) => {
                 let config = Config::load(&self.data).unwrap_or_default();
                 drop(caller);
-                return drop(to_caller.send(self.catalog.advise(fault, &config).into()));
+                let is_unknown_tool = fault.has_code(Code::NoTool);
+                let mut answer = Answer::from(self.catalog.advise(fault, &config));
+                answer.is_unknown_tool = is_unknown_tool;
+                return drop(to_caller.send(answer));
             }
         };
         let mut work = std::pin::pin!(self.run(&call, &plugin, &name, arguments));
@@ -133,7 +136,7 @@ impl Host {
                 self.answer(&call, reply, to_caller);
             }
             () = tokio::time::sleep_until((call.reply_by + GRACE).into()), if caller.stays => {
-                let mut late = answer::Late::new(call.database.clone(), &name);
+                let mut late = answer::LateReply::new(call.database.clone(), &name);
                 let status = lock(&call.status).clone();
                 let advice = |id: &String| self.catalog.advice(Code::StillRunning, id, &call.config);
                 let advice = status.task.as_ref().and_then(advice);
@@ -147,7 +150,8 @@ impl Host {
         // An answer that goes nowhere would take the notices with it.
         let is_wanted = !call.cancel.is_cancelled() && !to_caller.is_closed();
         let notices = if is_wanted { self.take_notices(call) } else { Vec::new() };
-        let _ = to_caller.send(Answer::new(reply, notices).with_changes(call));
+        let _ =
+            to_caller.send(Answer::new(reply, notices, call.config.reply_size.bytes()).with_changes(call));
     }
 
     fn take_notices(&self, call: &Call) -> Vec<String> {
@@ -250,7 +254,8 @@ impl Host {
     }
 }
 
-fn conform(tool: &Tool, given: Map<String, Value>) -> Result<Map<String, Value>> {
+fn conform(tool: &Tool, mut given: Map<String, Value>) -> Result<Map<String, Value>> {
+    arguments::resolve_aliases(&tool.aliases, &mut given);
     arguments::conform(&tool.input_schema, given, if tool.project { &[PROJECT] } else { &[] })
 }
 

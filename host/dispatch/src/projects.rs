@@ -1,5 +1,7 @@
 //! Which project a call is about, and making the default one on first use.
 
+use std::path::Path;
+
 use dsh_base::{Fault, FaultKind, Result, lock};
 use dsh_capability::Call;
 use dsh_plugin::arguments::PROJECT;
@@ -8,6 +10,8 @@ use dsh_settings::{BackendKind, Config};
 use serde_json::Value;
 
 use crate::Host;
+
+const MAX_NAMED: usize = 10;
 
 const NO_IMAGE: &str = "It has this machine's programs and no sudo, and its network is $https_proxy alone.";
 
@@ -21,12 +25,41 @@ impl Host {
             Some(Value::Number(number)) => Some(number.to_string().parse()?),
             Some(_) => return Err(Fault::invalid(format!("`{PROJECT}` must be a string."))),
         };
-        let name = name.or(self.pinned.clone()).unwrap_or_default();
+        let has_choice = self.catalog.local.get().is_some_and(|names| names.len() > 1);
+        if name.is_none() && has_choice && !Project::exists(&self.data, &ProjectName::default()) {
+            return Err(Fault::invalid(self.introduce_project()));
+        }
+        let name = name.unwrap_or_else(|| self.catalog.default_project());
         dsh_gate::check_in_sight(&name, self.pinned.as_ref()).map(|()| name)
     }
 
     pub(crate) fn may_make(&self, name: &ProjectName) -> bool {
-        *name == self.catalog.default_project()
+        *name == self.pinned.clone().unwrap_or_default()
+    }
+
+    /// Makes the project of the client's folder the default one, if that has just one.
+    pub fn start_in(&self, folder: &Path) {
+        if self.pinned.is_none() {
+            self.catalog.local.get_or_init(|| Project::of_folder(&self.data, folder));
+        }
+    }
+
+    /// Tells an agent where its work belongs.
+    pub fn introduce_project(&self) -> String {
+        let local = self.catalog.local.get().map(Vec::as_slice).unwrap_or_default();
+        match (&self.pinned, local) {
+            (Some(name), _) => format!("Your project is `{name}`; leave out {PROJECT}."),
+            (None, []) => format!("Leave out {PROJECT} to use the default project."),
+            (None, [name]) => format!("Your folder's project is `{name}`; leave out {PROJECT} to use it."),
+            (None, several) => {
+                let names: Vec<_> = several.iter().take(MAX_NAMED).map(|name| format!("`{name}`")).collect();
+                let more = if several.len() > MAX_NAMED { " and more" } else { "" };
+                format!(
+                    "Your folder has the projects {}{more}: pass {PROJECT} in every call.",
+                    names.join(", ")
+                )
+            }
+        }
     }
 
     /// Opens a project whose sandbox is wanted. The default one is made on first use.

@@ -22,8 +22,12 @@ impl Host {
         outer: &Call,
         plugin: &Plugin,
         tool: &str,
-        arguments: Map<String, Value>,
+        mut arguments: Map<String, Value>,
     ) -> Reply {
+        if let Some(declared) = plugin.tool(tool) {
+            // Whoever reads the trail knows each argument by one name.
+            dsh_plugin::arguments::resolve_aliases(&declared.aliases, &mut arguments);
+        }
         let mut call = Call { depth: outer.depth + 1, ..outer.clone() };
         call.author.plugin = plugin.identity();
         call.mask_variables_of(&grants_of(&call, plugin));

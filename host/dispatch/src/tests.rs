@@ -52,7 +52,7 @@ fn the_built_in_tools_have_advice_for_every_code_that_needs_it() {
     let (_folder, data) = data_folder();
     let catalog = Catalog::new(data, None);
     let unadvised = Code::ALL.iter().filter(|code| catalog.advice(**code, "", &Config::default()).is_none());
-    assert_eq!(unadvised.collect::<Vec<_>>(), [&Code::StoppedMidCall]);
+    assert_eq!(unadvised.collect::<Vec<_>>(), [&Code::NoTool, &Code::StoppedMidCall]);
 }
 
 #[test]

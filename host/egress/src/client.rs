@@ -20,7 +20,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::origin::Origin;
-use crate::response::{Body, cause_of};
+use crate::response::Body;
 use crate::visit::{Target, Visit};
 use crate::{PATIENCE, Session, Stream};
 
@@ -58,7 +58,10 @@ impl Client {
         self.0.request(request).await.map_err(|error| {
             match std::error::Error::source(&error).and_then(|it| it.downcast_ref()) {
                 Some(NotConnected(fault)) => fault.clone(),
-                None => Fault::unavailable(format!("The request to {target} failed: {}.", cause_of(&error))),
+                None => Fault::unavailable(format!(
+                    "The request to {target} failed: {}.",
+                    dsh_protocol::root_cause(&error)
+                )),
             }
         })
     }

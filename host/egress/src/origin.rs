@@ -19,7 +19,6 @@ use tokio::time::timeout;
 use tower::ServiceExt;
 
 use crate::PATIENCE;
-use crate::response::cause_of;
 use crate::visit::{Target, Visit};
 
 /// Its entry in the trail is concluded when it is dropped.
@@ -45,7 +44,10 @@ pub fn upstream_proxy(visit: &Visit, is_plain: bool) -> Result<Option<Intercept>
     let intercept =
         |exceptions: String| Matcher::builder().all(proxy.clone()).no(exceptions).build().intercept(&uri);
     match intercept(String::new()) {
-        Some(usable) if usable.uri().scheme_str() == Some("http") => Ok(intercept(exceptions)),
+        Some(usable) if usable.uri().scheme_str() == Some("http") => {
+            // The matcher's own `*` leaves addresses out.
+            Ok(Some(exceptions).filter(|hosts| hosts != "*").and_then(intercept))
+        }
         // The text may hold a password.
         _ => Err(Fault::invalid(
             "The host's proxy must be given as http://HOST:PORT. Ask the user to set security.proxy.",
@@ -131,11 +133,14 @@ async fn through(proxy: &Intercept, target: &Target, is_plain: bool) -> Result<T
     let uri = uri_of(target)?;
     let connect = async {
         if is_plain {
-            return HttpConnector::new().oneshot(proxy.uri().clone()).await.map_err(|error| cause_of(&error));
+            return HttpConnector::new()
+                .oneshot(proxy.uri().clone())
+                .await
+                .map_err(|error| dsh_protocol::root_cause(&error).to_string());
         }
         let tunnel = Tunnel::new(proxy.uri().clone(), HttpConnector::new());
         let tunnel = proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth);
-        tunnel.oneshot(uri).await.map_err(|error| cause_of(&error))
+        tunnel.oneshot(uri).await.map_err(|error| dsh_protocol::root_cause(&error).to_string())
     };
     let connected = timeout(PATIENCE, connect).await.unwrap_or_else(|_| Err("it does not answer".to_owned()));
     connected.map(hyper_util::rt::TokioIo::into_inner).map_err(failed)

@@ -1,6 +1,5 @@
 //! What the sandbox gets back: the host's response with no secret in it, or a refusal.
 
-use std::error::Error;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -35,11 +34,6 @@ pub fn refusal(Fault { kind, message, .. }: Fault) -> Response<Body> {
         _ => StatusCode::BAD_GATEWAY,
     };
     response
-}
-
-/// The innermost error's words, which say the most.
-pub fn cause_of(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |cause| (*cause).source()).last().unwrap_or(error).to_string()
 }
 
 /// A host may compress though it was asked not to. Then the body is unpacked, or else not passed on.

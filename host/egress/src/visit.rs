@@ -64,7 +64,7 @@ impl Visit {
     pub fn refuse(&self, mut fault: Fault, allowance: Option<Allowance>) -> Fault {
         if let Some(allowance) = &allowance {
             let data = &self.project.data;
-            let user = if data.is_remote() { format!(" --user {}", data.user()) } else { String::new() };
+            let user = data.user_option();
             fault.message += &format!(" `dsh allow {} {allowance}{user}` does that.", self.project.name);
         }
         let details = json!({ "error": fault.message, "allowance": allowance });

@@ -55,7 +55,7 @@ pub fn check_in_sight(name: &ProjectName, pinned: Option<&ProjectName>) -> Resul
     )))
 }
 
-pub fn check_new_project(pinned: Option<&ProjectName>) -> Result<()> {
+pub fn check_not_pinned(pinned: Option<&ProjectName>) -> Result<()> {
     pinned.map_or(Ok(()), |only| Err(Fault::denied(format!("This server is held to the project `{only}`."))))
 }
 
@@ -67,7 +67,7 @@ pub fn check_merge(project: &Project, pinned: Option<&ProjectName>) -> Result<()
             project.name
         ))
     })?;
-    check_new_project(pinned)
+    check_not_pinned(pinned)
 }
 
 pub fn check_command(security: &Security, script: &str) -> Result<()> {
@@ -127,9 +127,8 @@ pub fn check_host_port(config: &Config, is_remote_user: bool, wanted: u16) -> Re
     require(!is_remote_user, || {
         Fault::denied("On this server a port is reached at a URL.").with_code(Code::NoHostPorts, "")
     })?;
-    let allowed = &config.ports.allowed;
-    require(allowed.iter().any(|range| range.0.contains(&wanted)), || {
-        let ranges: Vec<String> = allowed.iter().map(ToString::to_string).collect();
+    require(config.ports.allows(wanted), || {
+        let ranges: Vec<String> = config.ports.allowed.iter().map(ToString::to_string).collect();
         let ranges = if ranges.is_empty() { "none".to_owned() } else { ranges.join(", ") };
         Fault::denied(format!("Host port {wanted} is outside the operator's range ({ranges})."))
             .with_code(Code::HostPortRefused, "")

@@ -119,8 +119,8 @@ fn a_server_that_is_held_to_a_project_admits_to_no_other() {
     let [only, other] = ["only", "other"].map(|name| name.parse().unwrap());
     assert_eq!(check_in_sight(&only, Some(&only)).and(check_in_sight(&other, None)), Ok(()));
     assert_refused(check_in_sight(&other, Some(&only)), "There is no project `other`");
-    assert_eq!(check_new_project(None), Ok(()));
-    assert_refused(check_new_project(Some(&only)), "held to the project `only`");
+    assert_eq!(check_not_pinned(None), Ok(()));
+    assert_refused(check_not_pinned(Some(&only)), "held to the project `only`");
 }
 
 #[test]

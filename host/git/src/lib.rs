@@ -82,7 +82,7 @@ impl Guard {
                 .is_none_or(|old| old.repositories.iter().any(|it| found.git_dir.starts_with(&it.git_dir)))
         };
         let database = project.open_database()?;
-        let is_agent_s = |found: &Found| {
+        let is_made_by_agent = |found: &Found| {
             let entry = found.work_tree.as_ref().map_or(found.git_dir.clone(), |tree| tree.join(".git"));
             let workspace = binds.first().filter(|_| project.is_in_persons_folder());
             let inside = workspace.and_then(|bind| entry.strip_prefix(&bind.source).ok());
@@ -92,7 +92,7 @@ impl Guard {
         };
         let mut found: Vec<_> =
             binds.iter().flat_map(|bind| discover::repositories_at(&bind.source)).collect();
-        found.retain(|found| was_guarded(found) || !is_agent_s(found));
+        found.retain(|found| was_guarded(found) || !is_made_by_agent(found));
         let guard = Self::over(&found, &binds)?;
 
         dsh_data::make_private(&folder(project))?;

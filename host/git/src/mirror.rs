@@ -402,7 +402,7 @@ impl Pass<'_> {
         let mut is_changed = false;
         for (key, values) in by_agent {
             if rules::may_pass(&key, &values, &host_values)
-                || depth.is_some_and(|depth| rules::may_found(&key, &values, depth))
+                || depth.is_some_and(|depth| rules::may_set_in_new_submodule(&key, &values, depth))
             {
                 on_host.set(&key, &values);
                 host_values.insert(key, values);

@@ -97,7 +97,7 @@ pub fn may_pass(key: &str, values: &[String], host: &Values) -> bool {
 
 /// What a submodule's git directory needs in order to be one, when the agent has made it. It lies this many
 /// folders below the work tree's top.
-pub fn may_found(key: &str, values: &[String], depth: usize) -> bool {
+pub fn may_set_in_new_submodule(key: &str, values: &[String], depth: usize) -> bool {
     let stays_inside = |path: &String| {
         let below = Path::new(path).components().skip_while(|part| *part == Component::ParentDir);
         let is_plain = |part: Component<'_>| match part {
@@ -175,7 +175,7 @@ mod tests {
             ("../../../.git/hooks", false),
             ("/etc", false),
         ] {
-            assert_eq!(may_found("core.worktree", &[path.to_owned()], 3), passes, "{path}");
+            assert_eq!(may_set_in_new_submodule("core.worktree", &[path.to_owned()], 3), passes, "{path}");
         }
     }
 }

@@ -27,7 +27,8 @@ pub struct Contents {
     path: PathBuf,
     connection: Connection,
     /// How many bytes may wait in one transaction, and how many do.
-    batch: (u64, Cell<u64>),
+    max_batch: u64,
+    waiting: Cell<u64>,
 }
 
 /// What became of a piece.
@@ -41,7 +42,7 @@ impl Contents {
     pub fn open(project: &Project) -> Result<Self> {
         let path = project.folder().join("contents.db");
         let connection = Connection::open(&path).map_err(|error| fault(&path, &error))?;
-        let contents = Self { path, connection, batch: (MAX_BATCH, Cell::new(0)) };
+        let contents = Self { path, connection, max_batch: MAX_BATCH, waiting: Cell::new(0) };
         let found = contents
             .with(|connection| connection.pragma_query_value(None, "user_version", |row| row.get(0)))?;
         versioned::check_version(&contents.path, found, VERSION)?;
@@ -55,7 +56,7 @@ impl Contents {
     /// Keeps the write-ahead log small beside a store of this size.
     pub(crate) fn fit_log_to(&mut self, max_size: u64) -> Result<()> {
         let batch = (max_size / 32).clamp(16 * PAGE, MAX_BATCH);
-        self.batch.0 = batch;
+        self.max_batch = batch;
         let pragmas = format!(
             "PRAGMA wal_autocheckpoint = {}; PRAGMA journal_size_limit = {}",
             batch / PAGE,
@@ -91,6 +92,16 @@ impl Contents {
         })
     }
 
+    pub(crate) fn holds(&self, state: &FileState) -> Result<bool> {
+        let Content::Saved(pieces) = &state.content else { return Ok(true) };
+        pieces.iter().try_fold(true, |so_far, digest| Ok(so_far && self.has(digest)?))
+    }
+
+    /// A commit alone does not wait for the disk.
+    pub(crate) fn sync(&self) -> Result<()> {
+        self.commit().and_then(|()| dsh_database::sync_log(&self.path))
+    }
+
     /// A new piece lasts once it is committed.
     pub(crate) fn put(&self, data: &[u8], max_size: u64) -> Result<Put> {
         let digest = ids::digest(data);
@@ -106,9 +117,8 @@ impl Contents {
             }
             connection.prepare_cached("INSERT INTO pieces VALUES (?, ?)")?.execute((&digest, data))
         })?;
-        let (most, waiting) = &self.batch;
-        waiting.set(waiting.get() + data.len() as u64 + OVERHEAD);
-        if waiting.get() >= *most {
+        self.waiting.update(|waiting| waiting + data.len() as u64 + OVERHEAD);
+        if self.waiting.get() >= self.max_batch {
             self.commit()?;
         }
         Ok(Put::New(digest))
@@ -123,7 +133,7 @@ impl Contents {
     }
 
     pub(crate) fn commit(&self) -> Result<()> {
-        self.batch.1.set(0);
+        self.waiting.set(0);
         self.with(|connection| {
             if connection.is_autocommit() { Ok(0) } else { connection.prepare_cached("COMMIT")?.execute([]) }
         })

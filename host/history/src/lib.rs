@@ -73,6 +73,8 @@ pub struct History {
     mirrors: mirrors::Mirrors,
     /// Whether a file has just been seen with a set-id bit.
     has_set_id: bool,
+    /// Until the first save. A power cut can leave a file's row without its content, which is in another database.
+    doubts_contents: bool,
 }
 
 impl History {
@@ -98,6 +100,7 @@ impl History {
             room: room::Room::default(),
             mirrors: mirrors::Mirrors::open(&project, &binds)?,
             has_set_id: false,
+            doubts_contents: true,
             project,
         };
         history.contents.fit_log_to(history.policy.max_size.0)?;
@@ -177,12 +180,18 @@ impl History {
             blame(changes).iter().try_for_each(|(cause, its)| database.record_changes(cause, &workspace, its))
         };
         self.scan(&mut record)?;
+        self.doubts_contents = false;
         if std::mem::take(&mut self.has_set_id) {
             self.access.reclaim();
             self.scan(&mut record)?;
         }
         self.keep_to_size();
         Ok(())
+    }
+
+    /// Has what is saved outlast a power cut.
+    pub fn sync(&self) -> Result<()> {
+        self.contents.sync().and_then(|()| self.database.sync())
     }
 
     /// Copies a workspace that is a host folder, with its caches and without its mounts.

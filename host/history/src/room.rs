@@ -109,6 +109,8 @@ impl History {
 
     pub fn drop_checkpoints(&mut self, doomed: &[&Checkpoint]) -> Result<()> {
         self.database.drop_checkpoints(doomed)?;
+        // Or a power cut could bring back a checkpoint whose content is gone.
+        self.database.sync()?;
         let rest = self.database.checkpoints(0, u32::MAX)?;
         let size = self.contents.size()?;
         self.contents.keep_only(&self.database.needed_content(&rest.iter().collect::<Vec<_>>())?)?;

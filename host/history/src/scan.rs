@@ -210,7 +210,10 @@ impl Pass<'_, '_> {
             && known.stamp == node.stamp()
             && match known.state.omission() {
                 // A write through a memory map may leave the stamp as it was.
-                None => !is_dirty || is_too_large,
+                None => {
+                    (!is_dirty || is_too_large)
+                        && (!history.doubts_contents || history.contents.holds(&known.state)?)
+                }
                 Some(_) if is_dirty => false,
                 Some(Omission::StorageFull) => {
                     history.contents.size()? + node.size > history.room_for(node.size)

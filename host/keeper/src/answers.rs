@@ -43,7 +43,7 @@ impl Process {
         };
         if let Some(KeeperRequest::Stop(call)) = own {
             let _no_restore = self.undoing.lock().await;
-            let _life_cycle = self.take_over().await?;
+            let _life_cycle = self.begin_closing().await?;
             return answer(&mut stream, call, |call| self.shut_down(call.then)).await;
         }
         if own.as_ref().is_some_and(KeeperRequest::is_about_ports)

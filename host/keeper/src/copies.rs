@@ -1,15 +1,13 @@
 //! The keeper's part in copies and merges.
 
-use std::io;
-use std::path::Path;
-
 use dsh_base::files::About;
 use dsh_base::{Fault, Result};
 use dsh_database::Cause;
 use dsh_project::FILES_TO_LOAD;
 use dsh_protocol::files::{Unpack, Unpacked};
 use dsh_protocol::{archive, message};
-use dsh_sandbox::file_system::{self, Folder, remote};
+use dsh_sandbox::file_system::{self, remote};
+use std::io;
 use tokio_util::io::SyncIoBridge;
 
 use crate::link::Connection;
@@ -52,10 +50,6 @@ impl Process {
         // One step says that it has arrived, so that no kill has part of it sent again.
         let spent = waiting.with_extension("spent");
         std::fs::rename(&waiting, &spent).about(&waiting)?;
-        dsh_base::blocking(move || {
-            file_system::clear_below(&Folder::open(&spent).about(&spent)?, Path::new(""))?;
-            std::fs::remove_dir(&spent).about(&spent)
-        })
-        .await
+        dsh_base::blocking(move || file_system::remove_folder(&spent)).await
     }
 }

@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use dsh_base::{Fault, Result, ids, lock, text};
+use dsh_base::{Fault, Result, ids, lock};
 use dsh_database::{Author, Cause};
 use dsh_hosted::{Reply, Server, ToolList};
 use dsh_plugin::Registry;
@@ -217,11 +217,7 @@ impl Process {
 
     fn tools_changed(&self, ServerCommand { name, script, .. }: &ServerCommand) -> Fault {
         let data = &self.project.data;
-        let user = if data.is_remote() {
-            format!(" --user {}", text::shell_word(data.user()))
-        } else {
-            String::new()
-        };
+        let user = data.user_option();
         Fault::conflict(format!(
             "The tools of the server `{name}` have changed since they were agreed to, so none was called. \
              Ask the user to run `dsh{user} plugin add --mcp {name} -p {} -- {script}`.",

@@ -41,6 +41,6 @@ mod upkeep;
 
 pub use client::Keeper;
 pub use ports::Gateway;
-pub use process::{raise_descriptor_limit, run};
+pub use process::run;
 pub use services::services_of;
 pub use socket::Stream;

@@ -72,7 +72,7 @@ pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
     }
     // For whoever needs to find this process; the lock does not depend on it.
     let _ = election.set_len(0).and_then(|()| write!(election, "{}", std::process::id()));
-    raise_descriptor_limit();
+    dsh_sandbox::raise_descriptor_limit();
 
     let database = project.open_database()?;
     let link = Link::new(project.clone());
@@ -101,16 +101,6 @@ pub async fn run(data: &DataDir, name: &ProjectName) -> Result<()> {
     tokio::spawn(process.clone().watch_services());
     process.serve(listener, &path).await;
     Ok(())
-}
-
-/// Every tunnelled connection takes a descriptor, and macOS starts with 256.
-pub fn raise_descriptor_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    let wanted = maximum.unwrap_or(u64::MAX).min(10_000);
-    if current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
-    }
 }
 
 impl Process {
@@ -175,7 +165,7 @@ impl Process {
     }
 
     /// Claims the life cycle for the keeper's last act. A second claimant must ask the next keeper.
-    pub(crate) async fn take_over(&self) -> io::Result<tokio::sync::MutexGuard<'_, ()>> {
+    pub(crate) async fn begin_closing(&self) -> io::Result<tokio::sync::MutexGuard<'_, ()>> {
         if self.link.closing.is_cancelled() {
             return Err(io::ErrorKind::ConnectionAborted.into());
         }

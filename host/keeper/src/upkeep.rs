@@ -79,10 +79,7 @@ impl Process {
         let mut next_measuring = Instant::now();
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
-            let (Some(connection), Ok(config)) = (self.link.current(), Config::load(&self.project.data))
-            else {
-                continue;
-            };
+            let Some(connection) = self.link.current() else { continue };
             if self.may_owe_outcomes.swap(false, Relaxed) && self.settle_tasks(&connection).await.is_err() {
                 self.may_owe_outcomes.store(true, Relaxed);
             }
@@ -94,6 +91,7 @@ impl Process {
                     .await;
             }
             self.stop_removed_servers(&connection).await;
+            let Ok(config) = Config::load(&self.project.data) else { continue };
             self.recorder.save_if_quiet(&connection, config.checkpoints).await;
             let last_active = Some(*lock(&self.last_active))
                 .filter(|_| self.database.open_tasks().is_ok_and(|open| open.is_empty()));
@@ -180,7 +178,7 @@ impl Process {
             details: json!({ "idle_seconds": quiet.as_secs() }),
         };
         let intent = self.database.intend(&author, entry)?;
-        let Ok(_turn) = self.take_over().await else { return Ok(()) };
+        let Ok(_turn) = self.begin_closing().await else { return Ok(()) };
         intent.conclude_with(&self.shut_down(AfterStop::Keep).await)
     }
 }

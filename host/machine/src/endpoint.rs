@@ -71,14 +71,19 @@ fn usual_sockets(variable: &dyn Fn(&str) -> Option<String>) -> impl Iterator<Ite
         .chain([PODMAN_SOCKET.into()])
 }
 
+/// The Docker CLI's folder.
+pub(crate) fn docker_config(variable: &dyn Fn(&str) -> Option<String>) -> PathBuf {
+    let usual = || Path::new(&variable("HOME").unwrap_or_default()).join(".docker");
+    variable("DOCKER_CONFIG").map_or_else(usual, PathBuf::from)
+}
+
 impl Endpoint {
     pub fn find() -> Result<Self> {
         Self::find_with(&crate::variable, &Path::exists)
     }
 
     fn find_with(variable: &dyn Fn(&str) -> Option<String>, exists: &dyn Fn(&Path) -> bool) -> Result<Self> {
-        let home = PathBuf::from(variable("HOME").unwrap_or_default());
-        let config = variable("DOCKER_CONFIG").map_or_else(|| home.join(".docker"), PathBuf::from);
+        let config = docker_config(variable);
         if let Some(address) = variable("DOCKER_HOST") {
             let folder = || variable("DOCKER_CERT_PATH").map_or(config, PathBuf::from);
             let certificates = variable("DOCKER_TLS_VERIFY").map(|_| folder());

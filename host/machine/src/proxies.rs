@@ -1,7 +1,6 @@
 //! The proxies through which this machine reaches the internet.
 
 use std::env;
-use std::path::PathBuf;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -28,11 +27,8 @@ pub struct Proxy {
 impl Proxies {
     /// From the Docker CLI's settings, or else from the usual variables.
     pub fn for_builds() -> Result<Self> {
-        let folder = env::var_os("DOCKER_CONFIG")
-            .map(PathBuf::from)
-            .or_else(|| Some(env::home_dir()?.join(".docker")));
-        let settings = folder.map(|folder| user_files::read_json::<Value>(&folder.join("config.json")));
-        let settings = settings.transpose()?.flatten().unwrap_or_default();
+        let file = crate::endpoint::docker_config(&crate::variable).join("config.json");
+        let settings: Value = user_files::read_json(&file)?.unwrap_or_default();
         let value = |key: &str, variable: &str| {
             let of_docker = settings["proxies"]["default"][key].as_str().map(str::to_owned);
             let variables = [variable.to_owned(), variable.to_uppercase()].map(|name| env::var(name).ok());

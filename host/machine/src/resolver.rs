@@ -29,13 +29,13 @@ pub fn ask() -> Option<Orchestrator> {
     let mut reply = [0; 512];
     let size = socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.recv(&mut reply)).ok()?;
     Packet::parse(&reply[..size]).ok()?.answers.iter().find_map(|answer| match &answer.rdata {
-        RData::PTR(name) => namer(&name.to_string()),
+        RData::PTR(name) => orchestrator_of(&name.to_string()),
         _ => None,
     })
 }
 
 /// Swarm's are `SERVICE.SLOT.TASK.NETWORK`, and Compose's `PROJECT-SERVICE-1.PROJECT_NETWORK`.
-pub(crate) fn namer(name: &str) -> Option<Orchestrator> {
+pub(crate) fn orchestrator_of(name: &str) -> Option<Orchestrator> {
     match name.split('.').collect::<Vec<_>>()[..] {
         [_, _, task, _, ..] if task.len() == SWARM_ID_LENGTH => Some(Orchestrator::Swarm),
         [container, network] => {

@@ -110,6 +110,6 @@ fn an_orchestrator_is_known_by_the_names_that_it_gives() {
         ("eager_turing.my_network", None),
         ("web-1.backend", None),
     ] {
-        assert_eq!(resolver::namer(name), expected, "{name}");
+        assert_eq!(resolver::orchestrator_of(name), expected, "{name}");
     }
 }

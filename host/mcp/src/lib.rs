@@ -1,4 +1,4 @@
-//! The MCP front, on stdio and over HTTP. `rmcp`'s types go no further than this module.
+//! The MCP front, on stdio and over HTTP. `rmcp`'s types go no further than this crate.
 
 mod elicitation;
 mod http;

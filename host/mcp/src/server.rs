@@ -23,9 +23,8 @@ use tokio_util::task::TaskTracker;
 
 use crate::elicitation;
 
-/// The tools' own advice for the start and the end of the work, and for undoing it, goes between these.
-const OPENING: &str = "dsh gives you a persistent Linux sandbox. Files in the working directory and ~ outlast this \
-    conversation, as do background tasks, sessions and notes. Leave out project_name to use the default project.";
+const OPENING: &str = "dsh gives you a persistent Linux sandbox.";
+const PERSISTENCE: &str = "Its files, background tasks, sessions and notes outlast this conversation.";
 const CLOSING: &str = "Lines in [brackets] at the end of a reply are from dsh.";
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
@@ -146,6 +145,9 @@ impl ServerHandler for Server {
             }
             never = report_progress(&context, &caller) => match never {},
         };
+        if answer.is_unknown_tool {
+            return Err(ErrorData::invalid_params(answer.text(), None));
+        }
         Ok(result(&answer, self.shared.replies).into())
     }
 
@@ -172,6 +174,7 @@ impl ServerHandler for Server {
     }
 }
 
+/// The project comes early, since Codex shows only the first 250 characters.
 fn instructions(host: &Host) -> String {
     let backend = host.default_backend().and_then(|kind| {
         Some(format!(
@@ -183,7 +186,7 @@ fn instructions(host: &Host) -> String {
     let config = Config::load(&host.data).unwrap_or_default();
     let advice =
         [Code::WorkBegins, Code::WorkEnds, Code::Undo].map(|code| host.catalog.advice(code, "", &config));
-    let parts = [OPENING.to_owned()]
+    let parts = [OPENING.to_owned(), host.introduce_project(), PERSISTENCE.to_owned()]
         .into_iter()
         .chain(advice.into_iter().flatten())
         .chain([CLOSING.to_owned()])
@@ -193,9 +196,8 @@ fn instructions(host: &Host) -> String {
 }
 
 async fn report_progress(context: &RequestContext<RoleServer>, caller: &Caller) -> std::convert::Infallible {
-    let (Some(token), started) = (context.meta.get_progress_token(), Instant::now()) else {
-        return std::future::pending().await;
-    };
+    let Some(token) = context.meta.get_progress_token() else { return std::future::pending().await };
+    let started = Instant::now();
     let announced = lock(&caller.status).announced.clone();
     loop {
         let _ = tokio::time::timeout(PROGRESS_INTERVAL, announced.notified()).await;

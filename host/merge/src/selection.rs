@@ -72,15 +72,18 @@ impl Selection {
             Ok::<_, Fault>(probes[0].node(&path)?.is_some() || probes[1].node(&path)?.is_some())
         };
         for change in std::mem::take(changes) {
-            let mut is_gits = change.paths().any(|path| obeyed.iter().any(|it| path.starts_with(it)));
+            let mut is_git_setting = change.paths().any(|path| obeyed.iter().any(|it| path.starts_with(it)));
             for path in change.path.ancestors().filter(|_| change.after.is_some()) {
                 match path.file_name().and_then(|name| name.to_str()).map(str::to_lowercase).as_deref() {
                     Some("head") => {
                         for name in IN_GIT_DIR {
-                            is_gits |= has(path.with_file_name("refs"))? && has(path.with_file_name(name))?;
+                            is_git_setting |=
+                                has(path.with_file_name("refs"))? && has(path.with_file_name(name))?;
                         }
                     }
-                    Some(name) if IN_GIT_DIR.contains(&name) => is_gits |= has(path.with_file_name("HEAD"))?,
+                    Some(name) if IN_GIT_DIR.contains(&name) => {
+                        is_git_setting |= has(path.with_file_name("HEAD"))?
+                    }
                     _ => {}
                 }
             }
@@ -89,7 +92,7 @@ impl Selection {
                 Self::Paths(paths) => paths.contains(&change.path),
                 Self::Versions(_) => true,
             };
-            if is_gits && !is_named {
+            if is_git_setting && !is_named {
                 held.push(Remark::new(
                     change.path,
                     "it tells git what to run, so it is merged only when named",

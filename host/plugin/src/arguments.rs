@@ -1,12 +1,28 @@
 //! Fits a call's arguments to the tool's schema. Models send numbers as strings and arrays as JSON
 //! text, so a value is converted when its declared type leaves no doubt, and refused otherwise.
 
+use std::collections::BTreeMap;
+
 use dsh_base::json_outline::Outline;
 use dsh_base::{Fault, Result, text};
 use serde_json::{Map, Value};
 
 /// The argument that the host adds to every tool that acts on a project.
 pub const PROJECT: &str = "project_name";
+
+/// Gives arguments their names in the schema. One that would displace another is left, for [`conform`] to refuse.
+pub fn resolve_aliases(aliases: &BTreeMap<String, String>, arguments: &mut Map<String, Value>) {
+    for (alias, name) in aliases {
+        let is_free = |value: &Value| {
+            value.is_null() || arguments.get(name).is_none_or(|own| own.is_null() || own == value)
+        };
+        if arguments.get(alias).is_some_and(is_free)
+            && let Some(value) = arguments.shift_remove(alias).filter(|value| !value.is_null())
+        {
+            arguments.insert(name.clone(), value);
+        }
+    }
+}
 
 /// `also_known` are arguments that the caller has taken out already; they count for suggestions.
 pub fn conform(
@@ -161,6 +177,22 @@ mod tests {
             json!({ "limit": 5, "all": false, "paths": ["a", "7"], "content": "[1]", "inner": { "n": 1.5 } });
         assert_eq!(conformed(sent), Ok(meant));
         assert_eq!(conformed(json!({ "limit": 5.0 })), Ok(json!({ "limit": 5 })));
+    }
+
+    #[test]
+    fn an_alias_never_displaces_another_value() {
+        let aliases = [("file_path".to_owned(), "path".to_owned())].into();
+        for (given, meant) in [
+            (json!({ "file_path": "a" }), json!({ "path": "a" })),
+            (json!({ "file_path": "a", "path": null }), json!({ "path": "a" })),
+            (json!({ "file_path": "a", "path": "a" }), json!({ "path": "a" })),
+            (json!({ "file_path": null, "path": "b" }), json!({ "path": "b" })),
+            (json!({ "file_path": "a", "path": "b" }), json!({ "file_path": "a", "path": "b" })),
+        ] {
+            let mut given = serde_json::from_value(given).unwrap();
+            resolve_aliases(&aliases, &mut given);
+            assert_eq!(Value::from(given), meant);
+        }
     }
 
     #[test]

@@ -68,6 +68,9 @@ pub struct Tool {
     pub name: String,
     pub description: String,
     pub input_schema: Value,
+    /// Other names for its arguments, each with the name in the schema. Clients are not told of them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub aliases: BTreeMap<String, String>,
     pub read_only: bool,
     pub destructive: bool,
     /// Whether it acts on a project, and so takes `project_name`.
@@ -150,6 +153,15 @@ impl Manifest {
             }
             tool.input_schema = schema::flatten(&tool.input_schema)
                 .map_err(|why| problem(&format!("has an unusable schema: {why}")))?;
+            let is_argument = |name: &str| tool.input_schema["properties"].get(name).is_some();
+            if let Some((alias, _)) =
+                tool.aliases.iter().find(|(alias, name)| is_argument(alias) || !is_argument(name))
+            {
+                let alias = text::glimpse(alias);
+                return Err(problem(&format!(
+                    "has the alias `{alias}`, which must be a new name for one of its arguments"
+                )));
+            }
             if tool.project && tool.input_schema["properties"].get(crate::arguments::PROJECT).is_some() {
                 return Err(problem("declares project_name, which dsh adds by itself. Leave it out"));
             }
@@ -179,6 +191,7 @@ impl Default for Tool {
             name: String::new(),
             description: String::new(),
             input_schema: Value::Object(Map::new()),
+            aliases: BTreeMap::new(),
             read_only: false,
             destructive: false,
             project: true,

@@ -105,7 +105,7 @@ impl Blueprint {
     }
 
     /// Writes those files to a host folder, unless any of them is there.
-    pub(crate) fn furnish(&self, workspace: &Path) -> Result<()> {
+    pub(crate) fn write_first_files(&self, workspace: &Path) -> Result<()> {
         let folder = Dir::open_ambient_dir(workspace, cap_std::ambient_authority()).about(workspace)?;
         if let Some((name, _)) =
             self.first_files.iter().find(|(name, _)| folder.symlink_metadata(name).is_ok())

@@ -8,7 +8,7 @@ use dsh_base::files::{self, About};
 use dsh_base::versioned::Versioned;
 use dsh_base::{Fault, Result, ids, now_ms};
 use dsh_data::{DataDir, make_private};
-use dsh_sandbox::file_system::{self, Folder};
+use dsh_sandbox::file_system;
 
 use crate::{Blueprint, Project, ProjectName, RECORD_FILE, Record, SETTINGS_FILE};
 
@@ -50,11 +50,7 @@ impl Draft {
     pub fn remove(data: &DataDir, folder: &Path) -> Result<()> {
         let id = Record::load(&folder.join(RECORD_FILE))?.map(|record| record.id).unwrap_or_default();
         for files in [data.workspaces(), data.stores()].map(|parent| arriving_files(&parent, &id)) {
-            if let Ok(copy) = Folder::open(&files) {
-                // It may hold read-only folders.
-                file_system::clear_below(&copy, Path::new(""))?;
-                fs::remove_dir(&files).about(&files)?;
-            }
+            file_system::remove_folder(&files)?;
         }
         fs::remove_dir_all(folder).about(folder)
     }
@@ -98,10 +94,13 @@ impl Project {
             message: fault.message.replace(&*path.to_string_lossy(), &shown),
             ..fault
         };
-        let project = Self::unset(data, name, record).with_settings(&path).map_err(renamed)?;
+        let project = Self::with_default_settings(data, name, record)
+            .with_settings(&path)
+            .map_err(renamed)?
+            .with_secrets();
         project.admit()?;
         project.binds()?;
-        project.workspace().map(|folder| blueprint.furnish(&folder)).transpose()?;
+        project.workspace().map(|folder| blueprint.write_first_files(&folder)).transpose()?;
         Ok(Draft { project, folder: staged, _lock: lock })
     }
 

@@ -111,9 +111,18 @@ impl Project {
     }
 
     pub fn open(data: &DataDir, name: &ProjectName) -> Result<Self> {
+        Self::open_without_secrets(data, name).map(Self::with_secrets)
+    }
+
+    /// Reading them may run commands.
+    pub fn open_without_secrets(data: &DataDir, name: &ProjectName) -> Result<Self> {
         let project = Self::open_without_settings(data, name)?;
         let path = project.settings_path();
         project.with_settings(&path)
+    }
+
+    fn with_secrets(self) -> Self {
+        Self { secrets: Secrets::read(&self.settings.security), ..self }
     }
 
     fn with_settings(self, path: &Path) -> Result<Self> {
@@ -126,13 +135,13 @@ impl Project {
         if (backend.runs_programs() && !backend.has_own_network)
             || (self.data.is_remote() && (backend.shares_network)(&config))
         {
-            settings.security.keep_from_neighbours();
+            settings.security.route_through_proxy();
         }
         let quotas = self.data.is_remote().then(|| config.quotas(self.data.user()));
-        Ok(Self { secrets: Secrets::read(&settings.security), settings, quotas, ..self })
+        Ok(Self { settings, quotas, ..self })
     }
 
-    fn unset(data: &DataDir, name: &ProjectName, record: Record) -> Self {
+    fn with_default_settings(data: &DataDir, name: &ProjectName, record: Record) -> Self {
         Self {
             data: data.clone(),
             name: name.clone(),
@@ -155,7 +164,7 @@ impl Project {
             Fault::not_found(format!("There is no project `{name}`.{advice}"))
                 .with_code(Code::NoProject, name.as_str())
         })?;
-        Ok(Self::unset(data, name, record))
+        Ok(Self::with_default_settings(data, name, record))
     }
 
     /// Forgets the project, trail included. The workspace is not touched.

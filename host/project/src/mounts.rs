@@ -63,8 +63,10 @@ impl Project {
         for data in self.data.everyone() {
             let is_other = |name: &_| (data.user(), name) != (self.data.user(), &self.name);
             for name in Self::names(&data).into_iter().filter(is_other) {
-                let mut sources =
-                    Self::open(&data, &name)?.wanted_binds().into_iter().map(|it| resolve(&it.source));
+                let mut sources = Self::open_without_secrets(&data, &name)?
+                    .wanted_binds()
+                    .into_iter()
+                    .map(|it| resolve(&it.source));
                 if let Some(used) = sources.find(|it| it.starts_with(&folder) || folder.starts_with(it)) {
                     return Err(Fault::conflict(format!(
                         "Nothing was removed: the project `{name}` uses {} too. Leave out --delete-workspace.",
@@ -113,15 +115,16 @@ impl Project {
 
         // An agent, of this project or another, could point such a link anywhere on the host.
         let agent_writes = |path: &Path| {
-            let others =
-                Self::names(&self.data).into_iter().filter_map(|name| Self::open(&self.data, &name).ok());
+            let others = Self::names(&self.data)
+                .into_iter()
+                .filter_map(|name| Self::open_without_secrets(&self.data, &name).ok());
             let mut all = others.flat_map(|other| other.wanted_binds()).chain(self.wanted_binds());
             all.any(|bind| !bind.read_only && path.starts_with(resolve(&bind.source)))
         };
-        let is_agent_s_link = |path: &Path| {
+        let is_link_agent_can_change = |path: &Path| {
             path.is_symlink() && path.parent().is_some_and(|parent| agent_writes(&resolve(parent)))
         };
-        match wanted.iter().find(|bind| bind.source.ancestors().any(is_agent_s_link)) {
+        match wanted.iter().find(|bind| bind.source.ancestors().any(is_link_agent_can_change)) {
             Some(bind) => Err(refuse(bind, "its path has a symlink in a folder that a sandbox can write")),
             None => Ok(binds),
         }

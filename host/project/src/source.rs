@@ -1,11 +1,12 @@
 //! Where a project's files came from, and so where its work is merged to.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dsh_base::{Fault, Result};
+use dsh_data::DataDir;
 use serde::{Deserialize, Serialize};
 
-use crate::Project;
+use crate::{Project, ProjectName, resolve};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Source {
@@ -51,6 +52,22 @@ impl Project {
             Place::Folder(path) => Some(path),
             Place::Parent { .. } => None,
         }
+    }
+
+    /// Those that work in this folder or on a copy of it, or else those of the nearest folder above it that has any.
+    pub fn of_folder(data: &DataDir, folder: &Path) -> Vec<ProjectName> {
+        let folder = resolve(folder);
+        let with_depth = |name: ProjectName| {
+            let project = Self::open_without_secrets(data, &name)
+                .or_else(|_| Self::open_without_settings(data, &name))
+                .ok()?;
+            let folders = project.original().cloned().into_iter().chain(project.workspace());
+            let holders = folders.map(|own| resolve(&own)).filter(|own| folder.starts_with(own));
+            Some((holders.map(|own| own.iter().count()).max()?, name))
+        };
+        let found: Vec<_> = Self::names(data).into_iter().filter_map(with_depth).collect();
+        let deepest = found.iter().map(|(depth, _)| *depth).max();
+        found.into_iter().filter(|(depth, _)| Some(*depth) == deepest).map(|(_, name)| name).collect()
     }
 
     /// Nothing if it is no fork.

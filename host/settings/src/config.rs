@@ -39,6 +39,7 @@ pub struct Config {
     /// For new projects.
     pub image: Option<String>,
     reply_after: Option<NonZeroU64>,
+    pub reply_size: ReplySize,
     pub(crate) idle_stop: Option<u64>,
     pub(crate) environment: BTreeMap<String, Scalar>,
     pub(crate) mounts: Vec<Mount>,
@@ -53,6 +54,10 @@ pub struct Config {
     user_quotas: BTreeMap<String, QuotaTable>,
     pub kubernetes: ClusterPolicy,
 }
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "ByteSize")]
+pub struct ReplySize(usize);
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -119,6 +124,35 @@ impl Config {
     /// How long a call may keep its client waiting. Many clients give up after a minute.
     pub fn reply_after(&self) -> Duration {
         seconds(self.reply_after, 45)
+    }
+}
+
+impl ReplySize {
+    pub fn bytes(self) -> usize {
+        self.0
+    }
+}
+
+impl Default for ReplySize {
+    fn default() -> Self {
+        Self(30_000)
+    }
+}
+
+impl TryFrom<ByteSize> for ReplySize {
+    type Error = &'static str;
+
+    fn try_from(ByteSize(bytes): ByteSize) -> Result<Self, Self::Error> {
+        (2000..=60_000)
+            .contains(&bytes)
+            .then_some(Self(bytes as usize))
+            .ok_or("a reply may have 2,000 to 60,000 bytes")
+    }
+}
+
+impl PortPolicy {
+    pub fn allows(&self, port: u16) -> bool {
+        self.allowed.iter().any(|range| range.0.contains(&port))
     }
 }
 

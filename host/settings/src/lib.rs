@@ -19,12 +19,13 @@ use std::path::{Path, PathBuf};
 
 pub use allow::Allowance;
 pub use backend::{BackendKind, DefaultWorkspace, Features, NoPrograms};
-pub use config::{Config, PluginLimits};
+pub use config::{Config, PluginLimits, PortPolicy};
 use dsh_base::{Fault, Result, text, user_files, versioned};
 pub use host_sets::hosts_in;
 pub use network::{HostRule, Network};
 pub use project::{DEFAULT_IMAGE, FixedPort, Gpus, Resources, Settings};
 pub use retention::CheckpointPolicy;
+pub use routes::PROXY_VARIABLES;
 pub use rules::RequestPath;
 pub use secrets::{Secret, Secrets};
 pub use security::{BlockedCommand, Isolation, Privileges, Profile, Security};

@@ -91,7 +91,7 @@ impl Security {
     }
 
     /// Has an open network go through the proxy, which leads to every public host and to nothing else.
-    pub fn keep_from_neighbours(&mut self) {
+    pub fn route_through_proxy(&mut self) {
         if self.network().hosts().is_none() {
             self.network = Some(Network::Only(vec![HostRule { host: "*".to_owned(), port: None }]));
         }

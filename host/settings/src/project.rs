@@ -89,13 +89,17 @@ pub struct Resources {
 #[serde(try_from = "toml::Value")]
 pub(crate) struct Scalar(pub String);
 
+pub(crate) fn is_bad_variable((name, Scalar(value)): &(&String, &Scalar)) -> bool {
+    name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
+}
+
 impl Settings {
     pub fn load(path: &Path, backend: BackendKind) -> Result<Self> {
         crate::load::<Self>(path)?.checked(path, backend)
     }
 
     fn checked(self, path: &Path, backend: BackendKind) -> Result<Self> {
-        match self.problem().or_else(|| self.foreign(backend)) {
+        match self.problem().or_else(|| self.unsupported_setting(backend)) {
             Some(problem) => Err(Fault::invalid(format!("{}: {problem}.", path.display()))),
             None => Ok(self),
         }
@@ -232,7 +236,7 @@ impl Settings {
     }
 
     /// A setting that this backend could only ignore.
-    fn foreign(&self, backend: BackendKind) -> Option<String> {
+    fn unsupported_setting(&self, backend: BackendKind) -> Option<String> {
         let Security { profile, runtime, network, privileges, forwards, .. } = &self.security;
         let keys = [
             ("image", self.image.is_some()),
@@ -265,9 +269,6 @@ impl Settings {
 
     fn problem(&self) -> Option<String> {
         let Resources { memory, cpus, processes } = self.resources;
-        let bad_variable = |(name, Scalar(value)): &(&String, &Scalar)| {
-            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
-        };
         let mut targets =
             HashSet::from([Path::new("/"), Path::new(self.workspace_path()), Path::new(HOME_DIR)]);
         let workspace = Path::new(self.workspace_path());
@@ -289,7 +290,7 @@ impl Settings {
                 problem
             } else if !self.working_directory().starts_with('/') {
                 "working_dir must be an absolute path".to_owned()
-            } else if let Some((name, _)) = self.environment.iter().find(bad_variable) {
+            } else if let Some((name, _)) = self.environment.iter().find(is_bad_variable) {
                 format!("{name:?} cannot be an environment variable")
             } else if let Some(mount) = self.mounts.iter().find(bad_target) {
                 format!(

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::network::{HostRule, Network};
 use crate::security::Security;
 
-pub(crate) const PROXY_VARIABLES: [&str; 8] = [
+pub const PROXY_VARIABLES: [&str; 8] = [
     "http_proxy",
     "HTTP_PROXY",
     "https_proxy",
@@ -53,11 +53,13 @@ impl Security {
             names.iter().filter_map(|name| variables::get(name)).find(|value| !value.is_empty())
         };
         // The proxy speaks no SOCKS, which is what these mostly name.
-        let general = || first(&PROXY_VARIABLES[4..6]).filter(|url| !url.starts_with("socks"));
-        let usual =
-            || first(if is_plain { &PROXY_VARIABLES[..2] } else { &PROXY_VARIABLES[2..4] }).or_else(general);
+        let general = || first(&["all_proxy", "ALL_PROXY"]).filter(|url| !url.starts_with("socks"));
+        let usual = || {
+            first(if is_plain { &["http_proxy", "HTTP_PROXY"] } else { &["https_proxy", "HTTPS_PROXY"] })
+                .or_else(general)
+        };
         let exceptions =
-            self.no_proxy.as_ref().map(|hosts| hosts.join(",")).or_else(|| first(&PROXY_VARIABLES[6..]));
+            self.no_proxy.as_ref().map(|hosts| hosts.join(",")).or_else(|| first(&["no_proxy", "NO_PROXY"]));
         (
             self.proxy.clone().or_else(usual).filter(|url| url != "none"),
             exceptions.unwrap_or_default().replace("*.", "."),

@@ -38,7 +38,7 @@ impl Source {
     pub fn at_hand(&self, max_age: Duration) -> Option<Result<String, String>> {
         let read = match self {
             Self::Variable(name) => dsh_machine::variables::get(name).ok_or_else(|| {
-                format!("dsh's environment has no variable {name}. Set it where dsh is started, such as in the MCP client's `env`.")
+                format!("dsh's environment has no variable {name}. Ask the user to start the client with it after a new `dsh setup CLIENT --write`, or to give the secret a `file` or a `command`.")
             }),
             Self::File(path) => user_files::read(&crate::expand_home(path))
                 .map_err(|fault| fault.message)

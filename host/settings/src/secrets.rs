@@ -48,13 +48,17 @@ impl Security {
         self.all_secrets().filter(move |(_, secret)| secret.hosts.iter().any(|rule| rule.matches(host, port)))
     }
 
-    /// Those of this process that the keeper needs. Another process may have started it, with others.
-    pub fn variables_for_keeper(&self) -> Vec<(String, String)> {
-        let of_secrets = self.all_secrets().filter_map(|(_, secret)| match &secret.source {
+    /// The names of those that secrets are read from.
+    pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
+        self.all_secrets().filter_map(|(_, secret)| match &secret.source {
             Source::Variable(name) => Some(&**name),
             _ => None,
-        });
-        of_secrets
+        })
+    }
+
+    /// Those of this process that the keeper needs. Another process may have started it, with others.
+    pub fn variables_for_keeper(&self) -> Vec<(String, String)> {
+        self.secret_variables()
             .chain(PROXY_VARIABLES)
             .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)))
             .collect()

@@ -100,8 +100,8 @@ impl Service {
             "needs absolute paths in working_dir, data, workspace and the keys of files"
         } else if !files.values().all(|path| is_plain(path)) {
             "can take files only from within the workspace"
-        } else if self.environment.keys().any(|name| name.is_empty() || name.contains(['=', '\0'])) {
-            "has a variable with an impossible name"
+        } else if self.environment.iter().any(|variable| crate::project::is_bad_variable(&variable)) {
+            "has a variable with an impossible name or value"
         } else {
             return None;
         })

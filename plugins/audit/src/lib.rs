@@ -15,9 +15,6 @@ dsh_sdk::plugin!("../plugin.json", {
     "trace_stats" => stats::trace_stats,
 });
 
-/// Bytes of text in a reply.
-const BUDGET: usize = 29_000;
-
 /// One fewer than the host allows, since one extra entry is fetched to learn whether there are more.
 const MAX_LIMIT: u64 = 199;
 
@@ -54,7 +51,8 @@ fn read_traces(args: ReadTraces, project: &Project) -> Result<Reply> {
     let found = trace::read(project, &Query { selectors, search, skip: args.skip, limit: limit + 1 })?;
 
     let asked = |field: &str| args.fields.as_ref().map(|fields| fields.iter().any(|each| each == field));
-    let output_chars = args.output_max_len.unwrap_or(1000).min(BUDGET as u64 / 4) as usize;
+    let budget = dsh_sdk::context::reply_bytes() as usize * 29 / 30;
+    let output_chars = args.output_max_len.unwrap_or(1000).min(budget as u64 / 4) as usize;
     let shown = Shown {
         content: asked("content").unwrap_or(true),
         exit_code: asked("exit_code").unwrap_or(false),
@@ -68,7 +66,7 @@ fn read_traces(args: ReadTraces, project: &Project) -> Result<Reply> {
     for entry in found.iter().take(limit as usize) {
         let (text, fields) = Event::from(entry).show(&shown);
         used += text.len();
-        if used > BUDGET && !texts.is_empty() {
+        if used > budget && !texts.is_empty() {
             break;
         }
         texts.push(text);

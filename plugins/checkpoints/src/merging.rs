@@ -4,7 +4,6 @@ use dsh_sdk::checkpoints::{self, MergeReport, Remark, ReviewedFile, Work};
 use dsh_sdk::{Error, Project, Reply, Result, Value, json};
 use serde::Deserialize;
 
-const DIFF_BYTES: u32 = 16_000;
 const MAX_FILES: usize = 100;
 const MAX_REMARKS: usize = 30;
 const MAX_COMMITS: usize = 20;
@@ -17,7 +16,7 @@ pub struct Arguments {
 
 pub fn review_project(args: Arguments, project: &Project) -> Result<Reply> {
     let Work { summary, commits, files, left_out } =
-        checkpoints::review(project, &args.paths.unwrap_or_default(), DIFF_BYTES)?;
+        checkpoints::review(project, &args.paths.unwrap_or_default(), dsh_sdk::context::reply_bytes() / 2)?;
     let mut lines = Vec::from_iter(summary.iter().map(|summary| format!("Summary: {summary}")));
     lines.extend(first(&commits, MAX_COMMITS, |commit| format!("commit {commit}")));
     lines.extend(first(&files, MAX_FILES, stat));

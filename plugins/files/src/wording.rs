@@ -1,10 +1,13 @@
 //! Phrases that read the same in every reply.
 
-/// The most bytes of content in one reply.
-pub const REPLY_BYTES: usize = 30_000;
-
 /// The most line numbers in one phrase.
 pub const LISTED_LINES: usize = 10;
+
+/// The most bytes of content in one reply.
+pub fn reply_bytes() -> usize {
+    // Unit tests have no host.
+    if cfg!(test) { 30_000 } else { dsh_sdk::context::reply_bytes() as usize }
+}
 
 /// `1 line`, `2 lines`.
 pub fn count(number: usize, noun: &str) -> String {
@@ -43,10 +46,11 @@ pub fn with_notes(body: &str, notes: &[String]) -> String {
 
 /// As many of `lines` as fit in a reply.
 pub fn fitting(lines: impl Iterator<Item = String>) -> Vec<String> {
+    let room = reply_bytes();
     let mut used = 0;
     let fits = |line: &String| {
         used += line.len() + 1;
-        used <= REPLY_BYTES
+        used <= room
     };
     lines.take_while(fits).collect()
 }

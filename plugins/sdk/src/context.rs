@@ -1,6 +1,8 @@
 //! Facts about the running call. These need no grant.
 
-pub use crate::bindings::dsh::plugin::context::{log, mask, now_ms, patience_ms, progress, script, settings};
+pub use crate::bindings::dsh::plugin::context::{
+    log, mask, now_ms, patience_ms, progress, reply_bytes, script, settings,
+};
 
 impl crate::Project {
     /// Adds a line to this call's record in the trail.

@@ -5,8 +5,9 @@
 use crate::{Error, ErrorKind, Project, Result, Value, json};
 
 pub use crate::bindings::dsh::plugin::files::{
-    Action, Change, Contents, Entry, Expect, Found, Hit, Info, Kind, Link, Listing, Query, Renaming, Step,
-    commit, commit_steps, has_unknown_changes, list, mark_known, read, read_link, search, seek_line, stat,
+    Action, Change, Contents, Entry, Expect, Found, Hit, Info, Kind, Link, Listing, Query, Renaming,
+    SearchOptions, Step, commit, commit_steps, has_unknown_changes, list, mark_known, read, read_link,
+    search, search_with, seek_line, stat,
 };
 
 /// The most bytes that one read returns, and that one commit carries.

@@ -2,16 +2,14 @@
 
 use std::ops::Range;
 
+use dsh_sdk::context::reply_bytes;
 use dsh_sdk::process::{self, Channel, Status, Task};
 use dsh_sdk::{Project, Result};
 
 use crate::decoder::{self, Options, Piece};
 
-/// Bytes of text in a reply. The lines around it bring that to about 30,000.
-const BUDGET: usize = 29_000;
-
-/// Of those, how many may go to standard error that would otherwise be left out.
-const STDERR_BUDGET: usize = 6_000;
+/// Room for a few pieces of a long line.
+const SHORTEST_VIEW: usize = 4000;
 
 /// How many bytes are read to fill a budget. Progress bars shrink a hundredfold and more.
 const WINDOW: u64 = 512 << 10;
@@ -24,16 +22,25 @@ pub struct Output {
     pub next_offset: u64,
     /// How many bytes of output before `next_offset` are not shown.
     pub omitted: u64,
+    /// Where the middle begins, if that was left out.
+    pub middle: Option<u64>,
+}
+
+/// Bytes of output in a reply. The lines around it take the rest.
+fn budget() -> usize {
+    reply_bytes() as usize * 29 / 30
 }
 
 impl Output {
-    /// All of the output from `offset`, or else its start and its end.
+    /// All of the output from `offset`, or else its start and its end. Those are short, since more of a long output's
+    /// edges seldom helps.
     pub fn both_ends(project: &Project, task: &Task, offset: u64) -> Result<Self> {
         let size = task.output_size;
+        let budget = budget();
         let (mut head, mut tail, next_offset);
         if size.saturating_sub(offset) <= 2 * WINDOW {
             (head, next_offset) = pieces(project, task, offset..size, None)?;
-            if length(&head) <= BUDGET {
+            if length(&head) <= budget {
                 return Ok(Self { next_offset, ..Self::default() }.with(head));
             }
             tail = head.clone();
@@ -45,16 +52,17 @@ impl Output {
         }
 
         // Errors matter most, and are easily buried in the middle of other output.
-        let wants_stderr = (1..=STDERR_BUDGET as u64).contains(&task.stderr_size);
+        let stderr_budget = budget / 5;
+        let wants_stderr = (1..=stderr_budget as u64).contains(&task.stderr_size);
         let errors =
             wants_stderr.then(|| pieces(project, task, offset..size, Some(Channel::Stderr))).transpose()?;
-        let errors = errors.map(|(errors, _)| errors).filter(|errors| length(errors) <= STDERR_BUDGET);
+        let errors = errors.map(|(errors, _)| errors).filter(|errors| length(errors) <= stderr_budget);
         if errors.is_some() {
             head.retain(|piece| piece.channel == Channel::Stdout);
             tail.retain(|piece| piece.channel == Channel::Stdout);
         }
         let errors = errors.unwrap_or_default();
-        let budget = BUDGET - length(&errors);
+        let budget = (budget / 4).max(SHORTEST_VIEW).min(budget - length(&errors));
         head.truncate(fitting(head.iter(), budget / 3));
         let resume = head.last().map_or(offset, |piece| piece.end);
         tail.retain(|piece| head.last().is_none_or(|last| piece.start > last.start));
@@ -65,6 +73,7 @@ impl Output {
         let mut output = Self { next_offset, omitted, ..Self::default() }.with(head);
         if omitted > 0 {
             let id = &task.id;
+            output.middle = Some(resume);
             output.mark(
                 channel,
                 &format!(
@@ -91,7 +100,7 @@ impl Output {
             );
         }
         let (mut page, end) = pieces(project, task, start..task.output_size.min(start + WINDOW), None)?;
-        let rest = page.split_off(fitting(page.iter(), BUDGET));
+        let rest = page.split_off(fitting(page.iter(), budget()).max(1).min(page.len()));
         output.next_offset = rest.first().map_or(end, |piece| piece.start);
         Ok(output.with(page))
     }

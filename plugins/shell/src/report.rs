@@ -22,6 +22,12 @@ pub fn report(task: &Task, output: Output, remarks: &[String]) -> Reply {
         closing.push(format!("{left} more bytes from offset={offset}"));
     }
     closing.extend(task.note.clone());
+    // Again, since some clients cut the middle of a reply.
+    closing.extend(
+        output
+            .middle
+            .map(|offset| format!("the middle: get_task_output task_id={} offset={offset}", task.id)),
+    );
     if text.is_empty() && closing.is_empty() {
         closing.push("exit 0, no output".to_owned());
     }

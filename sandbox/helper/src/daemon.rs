@@ -30,6 +30,7 @@ struct Daemon {
 
 /// `fate` says what became of the previous daemon, if the container has outlived one.
 pub fn run(user: User, fate: Option<&str>) -> io::Result<()> {
+    dsh_sandbox::raise_descriptor_limit();
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .on_thread_start(move || {

@@ -1,6 +1,6 @@
 //! Listening for the project's forwards. Each connection goes to the keeper as a tunnel through the proxy.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{SocketAddr, SocketAddrV4};
 use std::sync::Mutex;
@@ -12,25 +12,25 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::{furnish, lock, proxy};
 
 /// One stays when it leaves the settings, and the keeper then refuses its connections.
-static OPEN: Mutex<BTreeMap<SocketAddrV4, String>> = Mutex::new(BTreeMap::new());
+static OPEN: Mutex<BTreeSet<SocketAddrV4>> = Mutex::new(BTreeSet::new());
 
 pub fn open(forwards: &[(String, SocketAddrV4)]) -> Result<(), Fault> {
     for (name, address) in forwards {
         let mut open = lock(&OPEN);
-        if !open.contains_key(address) {
+        if !open.contains(address) {
             proxy::listener()?;
             // A server of the sandbox's own may have the port on all addresses. A later command tries again.
             let Ok(listener) = proxy::bind((*address).into()) else { continue };
             furnish::name_address(name, *address.ip());
             tokio::spawn(serve(listener, format!("{name}:{}", address.port())));
-            open.insert(*address, name.clone());
+            open.insert(*address);
         }
     }
     Ok(())
 }
 
 pub fn is_one(address: &SocketAddr) -> bool {
-    matches!(address, SocketAddr::V4(address) if lock(&OPEN).contains_key(address))
+    matches!(address, SocketAddr::V4(address) if lock(&OPEN).contains(address))
 }
 
 async fn serve(listener: TcpListener, target: String) {

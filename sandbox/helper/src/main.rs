@@ -9,7 +9,7 @@
 //! | `lay-out UID:GID ID sealed\|open` | a Pod's init container | Lays out the volume, and closes the network |
 //! | `lend UID:GID …`, `hold-namespace` | root, on the host | Starts a native sandbox as another user |
 //! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
-//! | `fence` | a privileged exec from the keeper | Keeps an open network from private addresses |
+//! | `fence RULES` | a short-lived container | Keeps an open network from private addresses |
 //! | `save-disk`, `load-disk` | an exec from the keeper | Writes what differs from the image to stdout; applies that from stdin |
 
 #[cfg(not(target_os = "linux"))]

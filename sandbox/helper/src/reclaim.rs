@@ -41,13 +41,13 @@ pub struct Reclaimer {
     user: User,
     /// Has an event when one of [`PRIVILEGED`] is run.
     watch: Option<OwnedFd>,
-    debt: Mutex<Debt>,
+    debt: Mutex<PendingWalk>,
     /// Folders and files of other users, which wait for the stop. Held for the length of a walk.
     waiting: tokio::sync::Mutex<BTreeSet<PathBuf>>,
 }
 
 #[derive(Default)]
-struct Debt {
+struct PendingWalk {
     folders: Vec<HostFolder>,
     /// When the oldest task that has not been checked on began, and when the newest did.
     since_ms: Option<u64>,
@@ -146,7 +146,7 @@ impl Reclaimer {
             let took = Duration::from_millis(now_ms().saturating_sub(began_ms));
             debt.next_walk = Some(Instant::now() + MIN_PAUSE.max(took * PAUSE_FACTOR));
         } else {
-            *debt = Debt { folders: std::mem::take(&mut debt.folders), ..Debt::default() };
+            *debt = PendingWalk { folders: std::mem::take(&mut debt.folders), ..PendingWalk::default() };
         }
     }
 }

@@ -29,6 +29,7 @@ codes! {
     Undo = "undo",
     /// The subject is its name.
     NoProject = "no-project",
+    NoTool = "no-tool",
     NoCheckpoint = "no-checkpoint",
     /// A restore would take back changes whose author is in doubt.
     DoubtfulChanges = "doubtful-changes",

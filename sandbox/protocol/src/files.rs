@@ -93,6 +93,12 @@ pub struct Search {
     pub pattern: Option<String>,
     pub glob: Option<String>,
     pub limit: u32,
+    /// How many lines to give on each side of a hit.
+    #[serde(default)]
+    pub context: u32,
+    /// Whether a file's first hit is its only one.
+    #[serde(default)]
+    pub first_only: bool,
     /// Names and values, to be masked before a long line is cut.
     #[serde(default)]
     pub secrets: Vec<(String, String)>,
@@ -108,6 +114,9 @@ pub struct Hit {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Found {
     pub hits: Vec<Hit>,
+    /// The lines around them.
+    #[serde(default)]
+    pub context: Vec<Hit>,
     pub complete: bool,
     pub unreadable: u64,
 }

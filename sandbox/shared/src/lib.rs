@@ -27,6 +27,16 @@ pub use task_table::{Ending, TaskTable};
 /// The version of a sandbox's state folder.
 const FORMAT: u32 = 1;
 
+/// Every task and tunnelled connection takes descriptors. macOS starts with 256, and containerd 2 with 1,024.
+pub fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.unwrap_or(u64::MAX).min(10_000);
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}
+
 /// Does the work and sends its answer. Work that is waiting is dropped if the caller leaves.
 pub async fn answer<C: Call, F: Future<Output = Answer<C>>>(
     mut channel: Channel,

@@ -11,7 +11,7 @@ use dsh_protocol::files::{Found, Hit, Kind, MAX_RESULTS, Search};
 use dsh_protocol::secrets::Mask;
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use regex_syntax::hir::{Hir, HirKind};
 
@@ -32,6 +32,8 @@ const MAX_STEPS_PER_LINE: usize = 1 << 30;
 /// A longer line is cut to this much around its first match.
 const SHOWN_BYTES: usize = 300;
 
+const MAX_CONTEXT: u32 = 20;
+
 struct Glob {
     base: PathBuf,
     rule: Gitignore,
@@ -43,10 +45,13 @@ pub struct SearchJob {
     pattern: Option<RegexMatcher>,
     glob: Option<Glob>,
     limit: usize,
+    context_lines: usize,
+    first_only: bool,
     max_line_bytes: usize,
     mask: Mask,
     deadline: Instant,
     hits: Mutex<Vec<Hit>>,
+    context: Mutex<Vec<Hit>>,
     cut_short: Arc<AtomicBool>,
     unreadable: AtomicU64,
 }
@@ -67,6 +72,36 @@ pub struct Stop(Arc<AtomicBool>);
 
 /// A file that ends early when its search is over.
 struct Until<'a, R>(&'a SearchJob, R);
+
+/// Takes what is found in one file.
+struct Collector<'a> {
+    job: &'a SearchJob,
+    pattern: &'a RegexMatcher,
+    path: &'a Path,
+}
+
+impl Sink for Collector<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
+        let text = excerpt(self.pattern, &self.job.mask, found.bytes());
+        Ok(self.job.add(self.path, found.line_number().unwrap_or_default(), text) && !self.job.first_only)
+    }
+
+    fn context(&mut self, _: &Searcher, near: &SinkContext<'_>) -> io::Result<bool> {
+        let mut context = lock(&self.job.context);
+        if context.len() >= MAX_RESULTS as usize {
+            self.job.cut_short.store(true, Ordering::Relaxed);
+            return Ok(false);
+        }
+        context.push(Hit {
+            path: self.path.to_string_lossy().into_owned(),
+            line: near.line_number().unwrap_or_default(),
+            text: excerpt(self.pattern, &self.job.mask, near.bytes()),
+        });
+        Ok(true)
+    }
+}
 
 impl Interest {
     pub fn stop(&self) -> Stop {
@@ -161,8 +196,7 @@ impl SearchThread<'_> {
                 _ = job.add(path, 0, String::new())
             }
             Some(pattern) if kind == Kind::File && job.wants(path) => {
-                let shown = |text: &[u8]| excerpt(pattern, &job.mask, text);
-                let sink = sinks::Bytes(|line, text| Ok(job.add(path, line, shown(text))));
+                let sink = Collector { job, pattern, path };
                 let searched =
                     open().and_then(|file| self.searcher.search_reader(pattern, Until(job, file), sink));
                 if searched.is_err() && !job.is_over() {
@@ -176,7 +210,7 @@ impl SearchThread<'_> {
 
 impl SearchJob {
     pub fn new(search: &Search, is_folder: bool, Stop(cut_short): Stop) -> Result<Self, Fault> {
-        let Search { path, pattern, glob, limit, secrets } = search;
+        let Search { path, pattern, glob, limit, context, first_only, secrets } = search;
         let root = Path::new(path);
         let base = root.parent().filter(|_| !is_folder).unwrap_or(root);
         let (pattern, size) = pattern.as_deref().map(compile_pattern).transpose()?.unzip();
@@ -187,7 +221,10 @@ impl SearchJob {
             glob: glob.as_deref().map(|glob| compile_glob(glob, base)).transpose()?,
             limit: MAX_RESULTS.min(*limit) as usize,
             deadline: Instant::now() + TIME_LIMIT,
+            context_lines: MAX_CONTEXT.min(*context) as usize,
+            first_only: *first_only,
             hits: Mutex::default(),
+            context: Mutex::default(),
             cut_short,
             unreadable: AtomicU64::new(0),
         })
@@ -196,6 +233,7 @@ impl SearchJob {
     pub fn thread(&self) -> SearchThread<'_> {
         let mut builder = SearcherBuilder::new();
         builder.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(self.max_line_bytes));
+        builder.before_context(self.context_lines).after_context(self.context_lines);
         SearchThread { job: self, searcher: builder.build(), pattern: self.pattern.clone() }
     }
 
@@ -212,10 +250,14 @@ impl SearchJob {
     }
 
     pub fn finish(self) -> Found {
-        let mut hits = std::mem::take(&mut *lock(&self.hits));
-        hits.sort_unstable();
+        let [hits, context] = [&self.hits, &self.context].map(|lines| {
+            let mut lines = std::mem::take(&mut *lock(lines));
+            lines.sort_unstable();
+            lines
+        });
         Found {
             hits,
+            context,
             complete: !self.cut_short.load(Ordering::Relaxed),
             unreadable: self.unreadable.into_inner(),
         }

@@ -1,13 +1,15 @@
 //! Where a virtual project's files are kept.
 
 use std::fs;
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::json;
 
 use crate::assert_has;
+use crate::harness::fixtures::Mock;
 use crate::harness::s3::S3;
-use crate::harness::{Backend, World, eventually};
+use crate::harness::{Backend, World, eventually, run};
 
 const FILE_WORK: &str = "mkdir -p a/b empty; echo one > a/b/f; echo two >> a/b/f; seq 30000 > 'é #1+%'; cp -r a c; \
     mv c/b d; rm a/b/f; mv 'é #1+%' /tmp/n; mv /tmp/n 'ö ?'";
@@ -144,4 +146,19 @@ fn s3_holds_plain_objects_lists_in_pages_and_survives_an_outage() {
         "README.txt\ndocuments\nproject\n0\n"
     );
     eventually("the seeds are objects", || s3.get("home/user/README.txt").contains("your home"));
+}
+
+#[test]
+fn a_console_s_folders_can_be_moved_and_removed_and_an_empty_page_is_not_the_last() {
+    let mut world = World::on(Backend::Sqlite);
+    let keys = ["p/gone/", "p/gone/a b/", "p/gone/file", "p/moved/", "p/moved/empty/", "p/moved/file"];
+    let bucket = Mock::start(&world, "flat_bucket.py", &keys);
+    world.variables.push(("AWS_ENDPOINT_URL_S3", bucket.url.clone()));
+    world
+        .variables
+        .extend(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| (name, "any".to_owned())));
+    world.ok(&["create", "default", "--storage", "s3://work/p"]);
+    assert_eq!(world.ok(&["exec", "rm -r gone; mv moved new; ls . new"]), ".:\nnew\n\nnew:\nempty\nfile\n");
+    let left = run(Command::new("curl").args(["-s", "--noproxy", "*", &format!("{}/keys", bucket.url)])).ok();
+    assert_eq!(left, "p/new/.dsh-folder\np/new/empty/.dsh-folder\np/new/file");
 }

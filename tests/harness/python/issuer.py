@@ -37,6 +37,8 @@ def jwk(name):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         found = {
+            # The keys are optional in this one.
+            "/.well-known/oauth-authorization-server/realm": {"issuer": URL},
             "/realm/.well-known/openid-configuration": {"issuer": URL, "jwks_uri": f"{URL}/keys"},
             "/realm/keys": {"keys": [jwk(name) for name in published]},
         }.get(self.path)

@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
-use crate::engine::{Answer, Engine, reason};
+use crate::engine::{Engine, reason};
 use crate::images::archive;
 
 /// The repositories of the images that dsh builds, and of those that it makes from a set-up.
@@ -114,7 +114,7 @@ impl Images for Engine {
     }
 
     async fn ids(&self) -> Result<String> {
-        Ok(crate::spec::user(&self.api.info().await.doing("describe itself")?))
+        Ok(crate::quirks::user(self.info().await?))
     }
 }
 

@@ -94,9 +94,7 @@ async fn relay(client: TcpStream, expected: String, proxy: Proxy) -> io::Result<
     while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
         let (name, value) = line.split_once(':').unwrap_or_default();
         match &*name.to_lowercase() {
-            "proxy-authorization" => {
-                is_ours = ids::digest(value.trim().as_bytes()) == ids::digest(expected.as_bytes())
-            }
+            "proxy-authorization" => is_ours = ids::is_same_secret(value.trim(), &expected),
             "connection" | "proxy-connection" => {}
             _ => head += &format!("{line}\r\n"),
         }

@@ -130,7 +130,7 @@ impl Builder {
             cap_drop: Some(vec!["ALL".to_owned()]),
             security_opt: Some(vec!["no-new-privileges".to_owned()]),
             auto_remove: Some(true),
-            ..spec::limited(RESOURCES, &api.info().await.doing("describe itself")?)
+            ..spec::limited(RESOURCES, self.engine.info().await?)
         };
         let body = ContainerCreateBody {
             image: Some(self.image.clone()),

@@ -16,7 +16,7 @@ use bollard::query_parameters::{
 use dsh_backend::{Disk, Helper, STAGED_DISK, Sandbox, SandboxRecord};
 use dsh_base::files::About;
 use dsh_base::versioned::Versioned;
-use dsh_base::{Code, Fault, Result, ids};
+use dsh_base::{Code, Fault, Result, blocking, ids};
 use dsh_data::make_private;
 use dsh_project::{Draft, Project, Setup};
 use dsh_protocol::sandbox::DiskChanges;
@@ -31,7 +31,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 use crate::build::SET_UP;
 use crate::engine::{Answer, CONFLICT, Engine, NOT_FOUND};
 use crate::sandbox::Container;
-use crate::spec;
+use crate::{quirks, spec};
 
 const REPOSITORY: &str = "dsh-checkpoint";
 const RECORD: &str = "disk.json";
@@ -90,7 +90,7 @@ impl Container {
             return Ok(volumes);
         }
         // A helper that had tasks when dsh was upgraded runs on, and may save another way.
-        if SandboxRecord::of(&self.project)?.is_some_and(|record| record.has_old_helper()) {
+        if SandboxRecord::has_old_helper(&self.project)? {
             self.upload_helper(&self.spec.name).await?;
         }
         let changes = message::encode(&self.changes(&container).await?).about("The list of changed files")?;
@@ -163,7 +163,7 @@ impl Container {
     }
 
     /// Fails unless the disk could be loaded.
-    pub async fn check_disk(&self, folder: &Path) -> Result<()> {
+    async fn check_disk(&self, folder: &Path) -> Result<()> {
         let image = image_in(folder)?;
         self.project.binds()?;
         if !self.engine.has_image(&image).await? {
@@ -249,12 +249,16 @@ impl Container {
     }
 
     pub(crate) async fn upload_folder(&self, container: &str, archive: &Path, folder: &str) -> Result<()> {
-        let parent = Path::new(folder).parent().and_then(Path::to_str).unwrap_or("/");
-        let options = UploadToContainerOptionsBuilder::new().path(parent).build();
-        let body = bollard::body_try_stream(ReaderStream::with_capacity(
-            File::open(archive).await.about(archive)?,
-            BUFFER,
-        ));
+        let mut file = fs::File::open(archive).about(archive)?;
+        let mut place = Path::new(folder).parent().and_then(Path::to_str).unwrap_or("/");
+        if self.engine.is_podman {
+            // In a stopped container it would write beneath a volume, unless the place itself is in it.
+            place = folder;
+            let scratch = tempfile::tempfile_in(self.project.folder()).about(self.project.folder())?;
+            file = blocking(move || quirks::without_top_folder(file, scratch).about("An archive")).await?;
+        }
+        let options = UploadToContainerOptionsBuilder::new().path(place).build();
+        let body = bollard::body_try_stream(ReaderStream::with_capacity(File::from_std(file), BUFFER));
         let api = self.engine.api.clone().with_timeout(PATIENCE);
         api.upload_to_container(container, Some(options), body).await.doing(&format!("restore {folder}"))
     }

@@ -2,7 +2,8 @@
 
 use dsh_backend::{Findings, Level};
 
-use crate::{Engine, Recipe};
+use crate::network::NETWORK;
+use crate::{Engine, Recipe, quirks};
 
 /// Nothing unless the engine is in use, and answers.
 pub async fn examine(findings: &mut Findings, is_needed: bool) -> Option<()> {
@@ -16,7 +17,28 @@ pub async fn examine(findings: &mut Findings, is_needed: bool) -> Option<()> {
         return None;
     }
     let engine = findings.need("engine", Engine::connect().await)?;
-    findings.add("engine", Level::Ok, format_args!("Docker {} at {}", engine.version, engine.address));
+    let kind = if engine.is_podman { "Podman" } else { "Docker" };
+    findings.add("engine", Level::Ok, format_args!("{kind} {} at {}", engine.version, engine.address));
+    let info = findings.need("engine", engine.info().await)?;
+    if quirks::remaps_users(info) {
+        let cost = "The engine remaps users. Sandboxes are exempt, so that you own their files, and `sudo` does not work in them.";
+        findings.add("user", Level::Warning, cost);
+    }
+    let limits = [("memory", info.memory_limit), ("CPU", info.cpu_cfs_quota), ("processes", info.pids_limit)];
+    let lacking: Vec<_> =
+        limits.into_iter().filter_map(|(what, has)| (has == Some(false)).then_some(what)).collect();
+    if !lacking.is_empty() {
+        let fix =
+            "A rootless engine needs cgroup v2, and `Delegate=cpu memory pids` for systemd's user@.service.";
+        findings.add(
+            "limits",
+            Level::Warning,
+            format_args!("The engine cannot limit {}. {fix}", lacking.join(" or ")),
+        );
+    }
+    if findings.need("network", engine.ensure_network().await).is_some() {
+        findings.add("network", Level::Ok, format_args!("{NETWORK} is ready"));
+    }
     findings.judge(
         "helper",
         engine.check_platform().await.map(|platform| format!("built for the engine's platform, {platform}")),

@@ -1,18 +1,26 @@
 //! The connection to a Docker engine.
 
 use std::io;
-use std::time::Duration;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use bollard::errors::Error;
+use bollard::models::{ContainerInspectResponse, SystemInfo, SystemVersion};
+use bollard::query_parameters::StopContainerOptionsBuilder;
 use bollard::{API_DEFAULT_VERSION, Docker};
-use dsh_base::{Fault, Result};
+use dsh_base::{Fault, Result, lock};
 use dsh_machine::{Endpoint, Machine};
+use tokio::sync::OnceCell;
+
+use crate::quirks;
 
 /// Docker 20.10.
 const OLDEST_API: (usize, usize) = (1, 41);
 
 const REQUEST_TIMEOUT_SECONDS: u64 = 120;
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const GREETING_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -21,6 +29,7 @@ pub struct Engine {
     pub version: String,
     /// It does not report a network's options as Docker does.
     pub(crate) is_podman: bool,
+    info: Arc<OnceCell<SystemInfo>>,
 }
 
 impl Engine {
@@ -28,7 +37,7 @@ impl Engine {
         let endpoint = Endpoint::find()?;
         let unreachable = |error: Error| diagnose(&endpoint, &error);
         let api = client(&endpoint)?.map_err(unreachable)?;
-        let greeting = api.clone().with_timeout(GREETING_TIMEOUT).version().await.map_err(unreachable)?;
+        let greeting = greet(&api, &endpoint.address).await.map_err(unreachable)?;
 
         let parse = |version: &Option<String>| {
             let (major, minor) = version.as_ref()?.split_once('.')?;
@@ -58,14 +67,43 @@ impl Engine {
         });
         let is_podman =
             greeting.components.iter().flatten().any(|component| component.name.contains("Podman"));
-        Ok(Self { api, address, version, is_podman })
+        Ok(Self { api, address, version, is_podman, info: Arc::default() })
+    }
+
+    pub(crate) async fn info(&self) -> Result<&SystemInfo> {
+        let ask = async || {
+            let mut info = self.api.info().await.doing("describe itself")?;
+            if self.is_podman {
+                let socket = self.address.strip_prefix("unix://").filter(|_| cfg!(target_os = "linux"));
+                let owner = socket.and_then(|path| std::fs::metadata(path).ok()).map(|socket| socket.uid());
+                quirks::correct_podman(&mut info, owner);
+            }
+            Ok(info)
+        };
+        self.info.get_or_try_init(ask).await
+    }
+
+    pub(crate) async fn find_container(&self, name: &str) -> Result<Option<ContainerInspectResponse>> {
+        settled(|| self.api.inspect_container(name, None))
+            .await
+            .unless(&[NOT_FOUND])
+            .doing("inspect a container")
+    }
+
+    pub(crate) async fn stop_container(&self, name: &str, grace_seconds: i32) -> Result<()> {
+        let options = StopContainerOptionsBuilder::new().t(grace_seconds).build();
+        self.api
+            .stop_container(name, Some(options))
+            .await
+            .unless(&[NOT_FOUND])
+            .doing("stop a container")
+            .map(drop)
     }
 
     /// Fails unless the helper can run there. Returns the platform's name.
     pub async fn check_platform(&self) -> Result<String> {
-        let info = self.api.info().await.doing("describe itself")?;
-        let theirs =
-            format!("{} on {}", info.os_type.unwrap_or_default(), info.architecture.unwrap_or_default());
+        let SystemInfo { os_type, architecture, .. } = self.info().await?.clone();
+        let theirs = format!("{} on {}", os_type.unwrap_or_default(), architecture.unwrap_or_default());
         let ours = format!("linux on {}", std::env::consts::ARCH);
         if theirs.replace("arm64", "aarch64").replace("amd64", "x86_64") == ours {
             return Ok(ours);
@@ -77,9 +115,35 @@ impl Engine {
 
     /// Whether commands would run as the engine's real root.
     pub async fn gives_root(&self) -> Result<bool> {
-        Ok(rustix::process::getuid().is_root()
-            && !crate::spec::is_rootless(&self.api.info().await.doing("describe itself")?))
+        Ok(rustix::process::getuid().is_root() && !quirks::is_rootless(self.info().await?))
     }
+}
+
+/// An engine runs programs to learn its version, so one that has just told it is only asked whether it is there.
+async fn greet(api: &Docker, address: &str) -> Result<SystemVersion, Error> {
+    static LAST: Mutex<Option<(String, Instant, SystemVersion)>> = Mutex::new(None);
+    let api = api.clone().with_timeout(GREETING_TIMEOUT);
+    let last = lock(&LAST).clone().filter(|(of, time, _)| of == address && time.elapsed() < GREETING_LIFE);
+    if let Some((.., version)) = last {
+        return api.ping().await.map(|_| version);
+    }
+    let version = api.version().await?;
+    *lock(&LAST) = Some((address.to_owned(), Instant::now(), version.clone()));
+    Ok(version)
+}
+
+/// Asks again while Podman has a container in a passing state that Docker's API lacks.
+pub(crate) async fn settled<T, F: Future<Output = Result<T, Error>>>(
+    ask: impl Fn() -> F,
+) -> Result<T, Error> {
+    for _ in 0..100 {
+        match ask().await {
+            Err(Error::JsonDataError { message, .. }) if message.contains("unknown variant") => {}
+            answer => return answer,
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    ask().await
 }
 
 fn client(endpoint: &Endpoint) -> Result<Result<Docker, Error>> {
@@ -135,6 +199,12 @@ pub(crate) fn reason(error: &Error) -> String {
         Error::DockerStreamError { error } => error.clone(),
         other => other.to_string(),
     };
+    if words.contains("cannot restrict inter-container communication") {
+        // The engine's own advice, to ignore the error, would let sandboxes reach each other.
+        return "it needs the kernel's br_netfilter to keep containers apart. Run `sudo modprobe br_netfilter`, and add that \
+            name to /etc/modules-load.d/docker.conf"
+            .to_owned();
+    }
     words.trim().trim_end_matches('.').to_owned()
 }
 
@@ -163,4 +233,13 @@ impl<T> Answer<T> for Result<T, Error> {
             answer => answer.map(Some),
         }
     }
+}
+
+#[test]
+fn the_advice_to_do_without_isolation_is_not_passed_on() {
+    let message = "cannot restrict inter-container communication or run without the userland proxy: stat \
+        /proc/sys/net/bridge/bridge-nf-call-iptables: no such file or directory: set environment variable \
+        DOCKER_IGNORE_BR_NETFILTER_ERROR=1 to ignore";
+    let told = reason(&Error::DockerResponseServerError { status_code: 500, message: message.to_owned() });
+    assert!(told.contains("modprobe br_netfilter") && !told.contains("IGNORE"), "{told}");
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use bollard::query_parameters::{
-    CreateContainerOptionsBuilder, LogsOptionsBuilder, UploadToContainerOptionsBuilder,
+    CreateContainerOptionsBuilder, CreateImageOptionsBuilder, LogsOptionsBuilder,
 };
 use dsh_backend::{SandboxRecord, network_warning};
 use dsh_base::files::About;
@@ -16,12 +16,12 @@ use futures_util::TryStreamExt;
 
 use crate::engine::Answer;
 use crate::images::archive;
+use crate::quirks;
 use crate::sandbox::Container;
-use crate::spec;
 
-/// The second container gets a helper of its own, since root in the first can replace that one's.
+const REPOSITORY: &str = "dsh-fence";
 const HELPER: &str = "dsh-helper";
-const RULES: &str = "dsh-fence";
+const DOING: &str = "set the network's rules";
 
 /// Where slirp4netns and pasta answer.
 const ROOTLESS_RESOLVERS: [[u8; 4]; 2] = [[10, 0, 2, 3], [169, 254, 1, 1]];
@@ -39,10 +39,9 @@ impl Container {
             resolvers: self.resolvers().await?,
         };
         let request = message::encode(&fence).about("The network's rules")?;
-        let name = self.fencer_name();
-        self.remove_container(&name).await?;
-        let fenced = self.run_fencer(&name, &request).await;
-        self.remove_container(&name).await?;
+        self.remove_fencer().await?;
+        let fenced = self.run_fencer(&request).await;
+        self.remove_fencer().await?;
         let Err(fault) = fenced else { return Ok(()) };
         if let Some(warning) = network_warning(&self.project) {
             return self
@@ -59,20 +58,39 @@ impl Container {
         )))
     }
 
-    pub(crate) fn fencer_name(&self) -> String {
+    pub(crate) async fn remove_fencer(&self) -> Result<()> {
+        self.remove_container(&self.fencer_name()).await
+    }
+
+    fn fencer_name(&self) -> String {
         format!("{}.fence", self.spec.name)
     }
 
-    async fn run_fencer(&self, name: &str, rules: &[u8]) -> Result<()> {
-        const DOING: &str = "set the network's rules";
+    /// It has a helper of its own, since root in the sandbox can replace that one's. Copying the helper into each
+    /// container would take as long as running it.
+    async fn fencer_image(&self) -> Result<String> {
+        let helper = &bundled::get().helper;
+        let image = format!("{REPOSITORY}:{}", &helper.digest[..12]);
+        if !self.engine.has_image(&image).await? {
+            let options = CreateImageOptionsBuilder::new().from_src("-").repo(&image).build();
+            let root = bollard::body_full(archive([(Path::new(HELPER), helper.bytes)])?.into());
+            self.engine
+                .api
+                .create_image(Some(options), Some(root), None)
+                .try_collect::<Vec<_>>()
+                .await
+                .doing(DOING)?;
+        }
+        Ok(image)
+    }
+
+    async fn run_fencer(&self, rules: &[u8]) -> Result<()> {
         let api = &self.engine.api;
-        let image = self.container().await?.and_then(|container| container.image).unwrap_or_default();
-        let body = self.spec.fencer(&image, [format!("/{HELPER}"), "fence".to_owned(), format!("/{RULES}")]);
+        let name = &self.fencer_name();
+        let command = [format!("/{HELPER}"), "fence".to_owned(), hex::encode(rules)];
+        let body = self.spec.fencer(&self.fencer_image().await?, command, self.engine.info().await?);
         let options = CreateContainerOptionsBuilder::new().name(name).build();
         api.create_container(Some(options), body).await.doing(DOING)?;
-        let files = archive([(Path::new(HELPER), bundled::get().helper.bytes), (Path::new(RULES), rules)])?;
-        let options = UploadToContainerOptionsBuilder::new().path("/").build();
-        api.upload_to_container(name, Some(options), bollard::body_full(files.into())).await.doing(DOING)?;
         api.start_container(name, None).await.doing(DOING)?;
         if api.wait_container(name, None).try_next().await.is_ok() {
             return Ok(());
@@ -95,9 +113,9 @@ impl Container {
                     .collect(),
             ));
         }
-        let info = self.engine.api.info().await.doing("describe itself")?;
+        let info = self.engine.info().await?;
         let host_name = std::fs::read_to_string("/proc/sys/kernel/hostname").ok();
         let is_here = host_name.is_some_and(|name| info.name.as_deref() == Some(name.trim()));
-        Ok((is_here && !spec::is_rootless(&info)).then(dsh_machine::resolvers))
+        Ok((is_here && !quirks::is_rootless(info)).then(dsh_machine::resolvers))
     }
 }

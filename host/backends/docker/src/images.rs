@@ -168,7 +168,7 @@ impl Engine {
         })
     }
 
-    pub async fn ensure_pulled(&self, image: &str, progress: Progress<'_>) -> Result<()> {
+    async fn ensure_pulled(&self, image: &str, progress: Progress<'_>) -> Result<()> {
         if self.has_image(image).await? {
             return Ok(());
         }

@@ -10,6 +10,7 @@ mod exec;
 mod fence;
 mod images;
 mod network;
+mod quirks;
 mod renewal;
 mod sandbox;
 mod service_data;

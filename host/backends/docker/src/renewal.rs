@@ -63,12 +63,11 @@ impl Container {
         let paths = self.engine.paths().await?;
         let binds = self.project.binds()?;
         let mut wanted = Vec::new();
-        for mount in spec::binds_of(container) {
-            wanted.extend(mount.source.as_deref().and_then(|source| paths.for_dsh(Path::new(source))));
+        for (source, target) in spec::binds_of(container) {
+            wanted.extend(paths.for_dsh(Path::new(&source)));
             // The engine would make the place too, as root.
-            let place = |bind: &Bind| {
-                Some(bind.source.join(Path::new(mount.target.as_deref()?).strip_prefix(&bind.target).ok()?))
-            };
+            let place =
+                |bind: &Bind| Some(bind.source.join(Path::new(&target).strip_prefix(&bind.target).ok()?));
             wanted.extend(
                 binds.iter().filter(|bind| !bind.read_only && bind.source.is_dir()).filter_map(place),
             );

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bollard::models::{ContainerInspectResponse, ContainerStateStatusEnum, VolumeCreateRequest};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, RemoveContainerOptionsBuilder, RemoveVolumeOptions,
-    StopContainerOptionsBuilder, UploadToContainerOptionsBuilder,
+    UploadToContainerOptionsBuilder,
 };
 use dsh_backend::{
     Disk, Extent, Findings, Helper, Inspection, Level, Progress, Sandbox, SandboxRecord, SandboxState,
@@ -23,7 +23,7 @@ use tokio_util::io::StreamReader;
 use crate::engine::{Answer, Engine, NOT_FOUND};
 use crate::images::archive;
 use crate::spec::Spec;
-use crate::{disk, spec};
+use crate::{disk, quirks, spec};
 
 /// PID 1 exits at once when asked to, so this matters only if it has been frozen.
 const STOP_TIMEOUT_SECONDS: i32 = 2;
@@ -41,13 +41,7 @@ impl Container {
 
     pub(crate) async fn container(&self) -> Result<Option<ContainerInspectResponse>> {
         let name = &self.spec.name;
-        let found = self
-            .engine
-            .api
-            .inspect_container(name, None)
-            .await
-            .unless(&[NOT_FOUND])
-            .doing("inspect the container")?;
+        let found = self.engine.find_container(name).await?;
         if found.as_ref().is_some_and(|container| !self.spec.owns(container)) {
             return Err(Fault::conflict(format!(
                 "A container that dsh did not make is named {name}. Rename or remove it."
@@ -77,7 +71,8 @@ impl Container {
         let guards = self.guards()?;
         let guards_digest = spec::digest_of_guards(&guards);
         let mut binds = self.for_engine(dsh_git::guarded_binds(&self.project, guards)?).await?;
-        let info = api.info().await.doing("describe itself")?;
+        let info = self.engine.info().await?;
+        self.check_for_podman(&binds).await?;
         if !self.spec.isolation.closed {
             if self.engine.is_podman && self.project.data.is_remote() {
                 return Err(Fault::unsupported(
@@ -99,7 +94,7 @@ impl Container {
             binds.extend(self.for_engine(self.prepare_strict(image).await?).await?);
         }
         let options = CreateContainerOptionsBuilder::new().name(&self.spec.name).build();
-        api.create_container(Some(options), self.spec.container(image, binds, guards_digest, &info))
+        api.create_container(Some(options), self.spec.container(image, binds, guards_digest, info))
             .await
             .doing(&format!("create a container from {image}"))
             .map(drop)
@@ -107,8 +102,18 @@ impl Container {
 
     /// Fails, saying why, unless the engine could make the container. It changes nothing.
     pub async fn check(&self) -> Result<()> {
-        self.spec.check_runtime(&self.engine.api.info().await.doing("describe itself")?)?;
-        self.for_engine(self.project.binds()?).await.map(drop)
+        let info = self.engine.info().await?;
+        self.spec.check_runtime(info)?;
+        let binds = self.for_engine(self.project.binds()?).await?;
+        self.check_for_podman(&binds).await
+    }
+
+    async fn check_for_podman(&self, binds: &[Bind]) -> Result<()> {
+        if !self.engine.is_podman {
+            return Ok(());
+        }
+        let runtime = self.spec.isolation.runtime.as_deref();
+        quirks::check_for_podman(self.engine.info().await?, runtime, self.spec.gpus.is_some(), binds)
     }
 
     pub(crate) async fn for_engine(&self, binds: Vec<Bind>) -> Result<Vec<Bind>> {
@@ -149,13 +154,11 @@ impl Container {
     /// A container keeps the paths that it was made with, and the engine follows them afresh at each start.
     pub(crate) async fn check_binds(&self, container: &ContainerInspectResponse) -> Result<()> {
         let paths = self.engine.paths().await?;
-        let is_sound = |source: &&str| {
+        let is_sound = |source: &str| {
             let ours = paths.for_dsh(Path::new(source));
             ours.is_some_and(|ours| ours.canonicalize().is_ok_and(|resolved| resolved == ours))
         };
-        match spec::binds_of(container)
-            .filter_map(|mount| mount.source.as_deref())
-            .find(|source| !is_sound(source))
+        match spec::binds_of(container).into_iter().map(|(source, _)| source).find(|source| !is_sound(source))
         {
             Some(source) => Err(Fault::denied(format!(
                 "The container mounts {source}, which is gone or now leads elsewhere through a symlink. \
@@ -252,7 +255,7 @@ impl Sandbox for Container {
     }
 
     fn has_old_helper(&self) -> Result<bool> {
-        Ok(SandboxRecord::of(&self.project)?.is_some_and(|record| record.has_old_helper()))
+        SandboxRecord::has_old_helper(&self.project)
     }
 
     async fn attach(&self) -> Result<Stream> {
@@ -307,13 +310,7 @@ impl Sandbox for Container {
     async fn stop(&self) -> Result<()> {
         self.stop_services().await?;
         if self.container_here().await?.is_some() {
-            let options = StopContainerOptionsBuilder::new().t(STOP_TIMEOUT_SECONDS).build();
-            self.engine
-                .api
-                .stop_container(&self.spec.name, Some(options))
-                .await
-                .unless(&[NOT_FOUND])
-                .doing("stop the container")?;
+            self.engine.stop_container(&self.spec.name, STOP_TIMEOUT_SECONDS).await?;
         }
         Ok(())
     }
@@ -329,13 +326,13 @@ impl Sandbox for Container {
             self.stop_services().await?;
         }
         self.remove_services().await?;
+        // A keeper that was killed may have left it.
+        self.remove_fencer().await?;
         if container.is_some() {
             self.remove_container(&self.spec.name).await?;
         }
         let _ = std::fs::remove_dir_all(self.staged_disk());
         if extent == Extent::Everything {
-            // A keeper that was killed may have left them.
-            self.remove_container(&self.fencer_name()).await?;
             self.remove_container(&self.preparer_name()).await?;
             for name in self.spec.volumes() {
                 self.remove_volume(&name).await?;

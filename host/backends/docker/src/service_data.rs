@@ -109,10 +109,11 @@ impl Container {
             if is_running && self.engine.api.pause_container(&name).await.is_err() {
                 self.stop_service(&name).await?;
             }
-            let mounts = container.host_config.and_then(|config| config.mounts).into_iter().flatten();
+            let mounts = container.mounts.into_iter().flatten();
+            let volumes =
+                mounts.filter(|it| it.name.as_ref().is_some_and(|name| name.starts_with(&self.spec.name)));
             let save = async {
-                for target in mounts.filter(|it| it.typ == Some(MountType::VOLUME)).filter_map(|it| it.target)
-                {
+                for target in volumes.filter_map(|it| it.destination) {
                     let archive = folder.join(data_name(&service, &target));
                     if !archive.exists() {
                         total += self.download_folder(&name, &target, &archive, most - total).await?;

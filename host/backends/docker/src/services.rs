@@ -8,7 +8,7 @@ use std::path::Path;
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HealthConfig, HostConfig, MountType};
 use bollard::query_parameters::{
     CreateContainerOptionsBuilder, ListContainersOptionsBuilder, ListVolumesOptionsBuilder,
-    LogsOptionsBuilder, StopContainerOptionsBuilder, UploadToContainerOptionsBuilder,
+    LogsOptionsBuilder, UploadToContainerOptionsBuilder,
 };
 use cap_std::fs::{Dir, MetadataExt};
 use chrono::DateTime;
@@ -20,12 +20,12 @@ use dsh_settings::{Command, Service};
 use futures_util::TryStreamExt;
 use serde_json::json;
 
-use crate::engine::{Answer, NOT_FOUND};
+use crate::engine::{Answer, settled};
 use crate::sandbox::Container;
-use crate::spec;
+use crate::{quirks, spec};
 
 /// Of its container and its volumes: the service's name.
-pub const SERVICE_LABEL: &str = "dsh.service";
+const SERVICE_LABEL: &str = "dsh.service";
 
 /// A digest of its settings, and of the sandbox whose network it has.
 const SETTINGS_LABEL: &str = "dsh.service-settings";
@@ -54,11 +54,8 @@ impl Container {
     }
 
     pub(crate) async fn service_container(&self, service: &str) -> Result<Option<ContainerInspectResponse>> {
-        let found = self.engine.api.inspect_container(&self.service_name(service), None).await;
-        Ok(found
-            .unless(&[NOT_FOUND])
-            .doing("inspect a service")?
-            .filter(|container| self.spec.owns(container)))
+        let found = self.engine.find_container(&self.service_name(service)).await?;
+        Ok(found.filter(|container| self.spec.owns(container)))
     }
 
     pub(crate) async fn state_of_service(&self, service: &str) -> Result<ServiceState> {
@@ -155,6 +152,7 @@ impl Container {
         };
         labels.insert(CHECK_LABEL.to_owned(), json!(check).to_string());
         labels.insert(SETTINGS_LABEL.to_owned(), digest);
+        let info = self.engine.info().await?;
         let body = ContainerCreateBody {
             image: Some(image.to_owned()),
             labels: Some(labels),
@@ -167,17 +165,20 @@ impl Container {
                 test: Some(vec!["NONE".to_owned()]),
                 ..HealthConfig::default()
             }),
-            host_config: Some(HostConfig {
-                network_mode: Some(format!("container:{sandbox}")),
-                mounts: Some(mounts),
-                runtime: self.spec.isolation.runtime.clone(),
-                cap_drop: Some(vec!["ALL".to_owned()]),
-                cap_add: Some(
-                    CAPABILITIES.iter().chain(&MORE_CAPABILITIES).map(|it| (*it).to_owned()).collect(),
-                ),
-                security_opt: Some(vec!["no-new-privileges".to_owned()]),
-                ..spec::limited(self.project.settings.resources, &api.info().await.doing("describe itself")?)
-            }),
+            host_config: Some(quirks::reaching_workspace(
+                HostConfig {
+                    network_mode: Some(format!("container:{sandbox}")),
+                    mounts: Some(mounts),
+                    runtime: self.spec.isolation.runtime.clone(),
+                    cap_drop: Some(vec!["ALL".to_owned()]),
+                    cap_add: Some(
+                        CAPABILITIES.iter().chain(&MORE_CAPABILITIES).map(|it| (*it).to_owned()).collect(),
+                    ),
+                    security_opt: Some(vec!["no-new-privileges".to_owned()]),
+                    ..spec::limited(self.project.settings.resources, info)
+                },
+                info,
+            )),
             ..ContainerCreateBody::default()
         };
         let options = CreateContainerOptionsBuilder::new().name(&self.service_name(service)).build();
@@ -216,7 +217,9 @@ impl Container {
             return Ok(Vec::new());
         }
         let options = ListContainersOptionsBuilder::new().all(true).filters(&self.service_filter()).build();
-        let containers = self.engine.api.list_containers(Some(options)).await.doing("list the services")?;
+        let containers = settled(|| self.engine.api.list_containers(Some(options.clone())))
+            .await
+            .doing("list the services")?;
         Ok(containers.into_iter().filter_map(|container| container.labels?.remove(SERVICE_LABEL)).collect())
     }
 
@@ -226,14 +229,7 @@ impl Container {
     }
 
     pub(crate) async fn stop_service(&self, container: &str) -> Result<()> {
-        let options = StopContainerOptionsBuilder::new().t(STOP_TIMEOUT_SECONDS).build();
-        self.engine
-            .api
-            .stop_container(container, Some(options))
-            .await
-            .unless(&[NOT_FOUND])
-            .doing("stop a service")
-            .map(drop)
+        self.engine.stop_container(container, STOP_TIMEOUT_SECONDS).await
     }
 
     pub(crate) async fn stop_services(&self) -> Result<()> {

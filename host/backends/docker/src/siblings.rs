@@ -8,7 +8,7 @@ use dsh_data::DataDir;
 use dsh_machine::{Container, Machine, Orchestrator};
 use dsh_project::Bind;
 
-use crate::engine::{Answer, Engine, NOT_FOUND};
+use crate::engine::Engine;
 
 const ORCHESTRATOR_LABELS: [(&str, Orchestrator); 2] = [
     ("com.docker.swarm.service.name", Orchestrator::Swarm),
@@ -27,7 +27,7 @@ struct Shared {
 impl Engine {
     async fn own_container(&self) -> Result<Option<ContainerInspectResponse>> {
         let Some(Container { id: Some(id), .. }) = &Machine::here().container else { return Ok(None) };
-        self.api.inspect_container(id, None).await.unless(&[NOT_FOUND]).doing("inspect dsh's own container")
+        self.find_container(id).await
     }
 
     /// Adds what only the engine knows of it.

@@ -14,6 +14,7 @@ use dsh_settings::{Gpus, Isolation, Privileges, Profile, Resources};
 use serde_json::json;
 
 use crate::network::NETWORK;
+use crate::quirks::{lacks_ipv6_loopback, reaching_workspace, user};
 
 pub const DATA_LABEL: &str = "dsh.data";
 const USER_LABEL: &str = "dsh.user";
@@ -27,6 +28,9 @@ const ISOLATION_LABEL: &str = "dsh.walls";
 /// A digest of the mounts that guard the person's git, if there are any.
 pub const GUARDS_LABEL: &str = "dsh.guards";
 
+/// The sources and targets of its binds. Podman does not report them as they were given, and Docker Desktop may not.
+const BINDS_LABEL: &str = "dsh.binds";
+
 const DEFAULT_PROCESSES: u32 = 1024;
 
 const IPV6_SYSCTL: &str = "net.ipv6.conf.lo.disable_ipv6";
@@ -38,7 +42,7 @@ pub struct Spec {
     /// Lines for `/etc/hosts`, which the helper of a strict container cannot write.
     hosts: Vec<String>,
     resources: Resources,
-    gpus: Option<Gpus>,
+    pub gpus: Option<Gpus>,
     pub isolation: Isolation,
     digest: String,
 }
@@ -115,6 +119,8 @@ impl Spec {
         labels.insert(SETTINGS_LABEL.to_owned(), self.digest.clone());
         labels.insert(ISOLATION_LABEL.to_owned(), json!(self.isolation).to_string());
         labels.extend(guards_digest.map(|digest| (GUARDS_LABEL.to_owned(), digest)));
+        let ends = binds.iter().map(|bind| (bind.source.to_string_lossy(), &bind.target));
+        labels.insert(BINDS_LABEL.to_owned(), json!(ends.collect::<Vec<_>>()).to_string());
         let binds = binds.into_iter().map(|Bind { source, target, read_only, .. }| {
             mount(MountType::BIND, source.display().to_string(), target, read_only)
         });
@@ -132,7 +138,7 @@ impl Spec {
             host.privileged = Some(privileged);
             host.cap_drop.take_if(|_| privileged);
             host.cap_add.get_or_insert_default().extend(cap_add);
-            host.security_opt = Some(security_opt);
+            host.security_opt.get_or_insert_default().extend(security_opt);
         }
         if self.isolation.profile == Profile::Strict {
             let is_free = |folder: &&str| {
@@ -143,7 +149,7 @@ impl Spec {
                 Some(scratch.map(|folder| (folder.to_owned(), "rw,exec,mode=1777".to_owned())).collect());
             host.cap_add = None;
             host.readonly_rootfs = Some(true);
-            host.security_opt = Some(vec!["no-new-privileges".to_owned()]);
+            host.security_opt.get_or_insert_default().push("no-new-privileges".to_owned());
             body.user = Some(user(engine));
         }
         body
@@ -154,7 +160,12 @@ impl Spec {
     }
 
     /// A container that may change the network of the project's, and nothing else.
-    pub fn fencer(&self, image: &str, [program, role, rules]: [String; 3]) -> ContainerCreateBody {
+    pub fn fencer(
+        &self,
+        image: &str,
+        [program, role, rules]: [String; 3],
+        engine: &SystemInfo,
+    ) -> ContainerCreateBody {
         ContainerCreateBody {
             entrypoint: Some(vec![program]),
             cmd: Some(vec![role, rules]),
@@ -165,7 +176,7 @@ impl Spec {
                 cap_add: Some(vec!["NET_ADMIN".to_owned()]),
                 init: Some(false),
                 log_config: Some(short_log()),
-                ..HostConfig::default()
+                ..reaching_workspace(HostConfig::default(), engine)
             }),
             ..self.as_root(image)
         }
@@ -201,7 +212,7 @@ impl Spec {
                 runtime: self.isolation.runtime.clone(),
                 cap_drop: Some(vec!["ALL".to_owned()]),
                 cap_add: Some(CAPABILITIES.map(str::to_owned).into()),
-                ..limited(self.resources, engine)
+                ..reaching_workspace(limited(self.resources, engine), engine)
             }),
             ..self.as_root(image)
         }
@@ -212,9 +223,13 @@ pub fn digest_of_guards(guards: &[Bind]) -> Option<String> {
     (!guards.is_empty()).then(|| ids::digest(json!(guards).to_string().as_bytes()))
 }
 
-pub fn binds_of(container: &ContainerInspectResponse) -> impl Iterator<Item = &Mount> {
-    let mounts = container.host_config.iter().flat_map(|config| config.mounts.iter().flatten());
-    mounts.filter(|mount| mount.typ == Some(MountType::BIND))
+/// Each is a source and a target. A container from before the label has only the engine's word.
+pub fn binds_of(container: &ContainerInspectResponse) -> Vec<(String, String)> {
+    label(container, BINDS_LABEL).and_then(|binds| serde_json::from_str(binds).ok()).unwrap_or_else(|| {
+        let mounts = container.host_config.iter().flat_map(|config| config.mounts.iter().flatten());
+        let binds = mounts.filter(|mount| mount.typ == Some(MountType::BIND));
+        binds.filter_map(|mount| mount.source.clone().zip(mount.target.clone())).collect()
+    })
 }
 
 pub fn isolation_of(container: &ContainerInspectResponse) -> Isolation {
@@ -266,25 +281,6 @@ pub fn limited(resources: Resources, engine: &SystemInfo) -> HostConfig {
 fn short_log() -> HostConfigLogConfig {
     let options = HashMap::from([("max-size".to_owned(), "1m".to_owned())]);
     HostConfigLogConfig { typ: Some("json-file".to_owned()), config: Some(options) }
-}
-
-/// Before version 26 Docker turns `::1` off. A kernel without IPv6 would refuse to turn it on.
-fn lacks_ipv6_loopback(engine: &SystemInfo) -> bool {
-    let major =
-        engine.server_version.as_deref().and_then(|version| version.split('.').next()?.parse::<u32>().ok());
-    major.is_some_and(|major| major < 26) && std::path::Path::new("/proc/sys/net/ipv6").exists()
-}
-
-/// The container's user who is the host's user. A rootless engine maps root to them.
-pub fn user(engine: &SystemInfo) -> String {
-    if is_rootless(engine) {
-        return "0:0".to_owned();
-    }
-    format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
-}
-
-pub fn is_rootless(engine: &SystemInfo) -> bool {
-    engine.security_options.iter().flatten().any(|option| option.contains("name=rootless"))
 }
 
 pub fn label<'a>(container: &'a ContainerInspectResponse, name: &str) -> Option<&'a String> {

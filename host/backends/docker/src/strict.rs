@@ -27,7 +27,7 @@ impl Container {
         let api = &self.engine.api;
         let name = self.preparer_name();
         self.remove_container(&name).await?;
-        let body = self.spec.preparer(image, &api.info().await.doing("describe itself")?);
+        let body = self.spec.preparer(image, self.engine.info().await?);
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
         api.create_container(Some(options), body).await.doing(&format!("create a container from {image}"))?;
         Ok(name)

@@ -20,15 +20,15 @@ use crate::{Disk, Helper};
 const STAGED: &str = "packs-to-load";
 
 /// A file's name, and the folder that it holds.
-pub type Place = (&'static str, &'static str);
-pub const HOME: Place = ("home.pack", HOME_DIR);
-pub const WORKSPACE: Place = ("workspace.pack", WORKSPACE_DIR);
+pub type PackedFolder = (&'static str, &'static str);
+pub const HOME: PackedFolder = ("home.pack", HOME_DIR);
+pub const WORKSPACE: PackedFolder = ("workspace.pack", WORKSPACE_DIR);
 
 pub struct PackedFolders {
     pub helper: Helper,
     /// Those of a whole checkpoint, and those of a fork.
-    pub saved: &'static [Place],
-    pub forked: &'static [Place],
+    pub saved: &'static [PackedFolder],
+    pub forked: &'static [PackedFolder],
     pub gaps: Option<&'static str>,
 }
 
@@ -53,7 +53,7 @@ impl Disk for PackedFolders {
     }
 }
 
-async fn save_all(helper: &Helper, places: &[Place], folder: &Path, most: u64) -> Result<u64> {
+async fn save_all(helper: &Helper, places: &[PackedFolder], folder: &Path, most: u64) -> Result<u64> {
     let mut total = 0;
     for place in places {
         total += save(helper, *place, folder, most - total).await?;
@@ -61,7 +61,7 @@ async fn save_all(helper: &Helper, places: &[Place], folder: &Path, most: u64) -
     Ok(total)
 }
 
-async fn load_all(helper: &Helper, places: &[Place], folder: &Path) -> Result<()> {
+async fn load_all(helper: &Helper, places: &[PackedFolder], folder: &Path) -> Result<()> {
     for place in places {
         load(helper, *place, folder).await?;
     }
@@ -69,7 +69,7 @@ async fn load_all(helper: &Helper, places: &[Place], folder: &Path) -> Result<()
 }
 
 /// Returns the archive's size. One of `most` bytes or more is cut short.
-async fn save(helper: &Helper, (name, path): Place, folder: &Path, most: u64) -> Result<u64> {
+async fn save(helper: &Helper, (name, path): PackedFolder, folder: &Path, most: u64) -> Result<u64> {
     let (_, channel) = helper.open(Pack { path: path.to_owned() }).await?;
     let target = folder.join(name);
     let mut file = File::create(&target).await.about(&target)?;
@@ -82,7 +82,7 @@ async fn save(helper: &Helper, (name, path): Place, folder: &Path, most: u64) ->
 }
 
 /// Puts the archive in place of all that the folder holds.
-async fn load(helper: &Helper, (name, path): Place, folder: &Path) -> Result<()> {
+async fn load(helper: &Helper, (name, path): PackedFolder, folder: &Path) -> Result<()> {
     let source = folder.join(name);
     let cleared = helper.clone();
     let mut file = File::open(&source).await.about(&source)?;
@@ -94,7 +94,7 @@ async fn load(helper: &Helper, (name, path): Place, folder: &Path) -> Result<()>
 }
 
 /// They stay until the end, so a load that is cut off is done again.
-pub async fn load_staged(helper: &Helper, project: &Project, forked: &[Place]) -> Result<()> {
+pub async fn load_staged(helper: &Helper, project: &Project, forked: &[PackedFolder]) -> Result<()> {
     let staged = project.folder().join(STAGED);
     if !staged.exists() {
         return Ok(());

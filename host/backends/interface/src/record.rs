@@ -47,7 +47,8 @@ impl SandboxRecord {
         Self::of(project)?.map_or(Ok(()), |_| project.open_database()?.post_notice("sandbox", notice))
     }
 
-    pub fn has_old_helper(&self) -> bool {
-        self.helper_digest != dsh_base::bundled::get().helper.digest
+    pub fn has_old_helper(project: &Project) -> Result<bool> {
+        Ok(Self::of(project)?
+            .is_some_and(|record| record.helper_digest != dsh_base::bundled::get().helper.digest))
     }
 }

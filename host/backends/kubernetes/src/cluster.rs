@@ -5,8 +5,10 @@ use std::time::Duration;
 use dsh_base::{Fault, Result};
 use dsh_protocol::{reason, root_cause};
 use dsh_settings::{ClusterPolicy, Config};
+use http::Uri;
 use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::TokioExecutor;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Pod;
@@ -32,7 +34,15 @@ impl Cluster {
                 "No Kubernetes cluster was found: {error}. Set KUBECONFIG, or run dsh in the cluster."
             ))
         };
-        let found = kube::Config::infer().await.map_err(|error| unusable(&error))?;
+        let mut found = kube::Config::infer().await.map_err(|error| unusable(&error))?;
+        let server = found.cluster_url.clone();
+        found.proxy_url.take_if(|proxy| is_needless(proxy, &server, dsh_machine::variable));
+        if found.proxy_url.is_some() {
+            return Err(Fault::unsupported(format!(
+                "dsh cannot reach Kubernetes through a proxy. Add {} to NO_PROXY, and give the kubeconfig no proxy-url.",
+                server.host().unwrap_or_default()
+            )));
+        }
         let policy = config.kubernetes.clone();
         let namespace = policy.namespace.clone().unwrap_or_else(|| found.default_namespace.clone());
         let address =
@@ -72,12 +82,19 @@ impl Cluster {
     }
 }
 
+/// `kube` takes a proxy from the environment, but not the exceptions. Like `kubectl`, this spares loopback too.
+fn is_needless(proxy: &Uri, server: &Uri, variable: impl Fn(&str) -> Option<String>) -> bool {
+    let first = |names: [&str; 2]| names.into_iter().find_map(&variable);
+    let from_environment = first(["HTTPS_PROXY", "https_proxy"]).and_then(|text| text.parse::<Uri>().ok());
+    let exceptions = first(["NO_PROXY", "no_proxy"]).unwrap_or_default().replace("*.", ".");
+    let matcher =
+        Matcher::builder().all("http://proxy").no(format!("{exceptions},localhost,127.0.0.0/8,::1"));
+    from_environment.as_ref() == Some(proxy)
+        && (exceptions == "*" || matcher.build().intercept(server).is_none())
+}
+
 /// `kube`'s own client leaves Nagle's algorithm on, which adds 40 ms to most round trips on an exec stream.
 fn client(found: kube::Config) -> kube::Result<Client> {
-    if found.proxy_url.is_some() {
-        // It says that this build cannot use one.
-        return Client::try_from(found);
-    }
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -99,4 +116,26 @@ pub(crate) async fn unless<T>(code: u16, request: impl Future<Output = kube::Res
         Err(kube::Error::Api(status)) if status.code == code => Ok(()),
         answer => answer.map(drop),
     }
+}
+
+#[test]
+fn the_environment_s_proxy_has_its_exceptions() {
+    let is_needless = |proxy: &str, server: &str, exceptions: &str| {
+        let variable = |name: &str| match name {
+            "https_proxy" => Some("http://proxy:3128".to_owned()),
+            "NO_PROXY" => Some(exceptions.to_owned()),
+            _ => None,
+        };
+        is_needless(&proxy.parse().unwrap(), &server.parse().unwrap(), variable)
+    };
+    for (server, exceptions, expected) in [
+        ("https://api.corp.example:6443", "a,.corp.example", true),
+        ("https://10.1.2.3", "10.0.0.0/8", true),
+        ("https://10.1.2.3", "*", true),
+        ("https://127.0.0.1:6443", "", true),
+        ("https://api.example", "corp.example", false),
+    ] {
+        assert_eq!(is_needless("http://proxy:3128", server, exceptions), expected, "{server}");
+    }
+    assert!(!is_needless("http://of-the-kubeconfig", "https://10.1.2.3", "*"));
 }

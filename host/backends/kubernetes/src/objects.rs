@@ -205,9 +205,6 @@ impl Objects<'_> {
         let pull_secrets: Value =
             self.policy.image_pull_secrets.iter().map(|name| json!({ "name": name })).collect();
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-        let names = Vec::from_iter(
-            settings.services.keys().map(|name| name.to_lowercase()).filter(|name| !name.contains('_')),
-        );
         let mut spec = json!({
             "initContainers": ([vec![setup], crate::services::containers(self.project, &resources)].concat()),
             "containers": [main],
@@ -235,7 +232,7 @@ impl Objects<'_> {
             spec["hostAliases"] =
                 hosts.iter().map(|(name, address)| json!({ "ip": address, "hostnames": [name] })).collect();
         }
-        if !names.is_empty() {
+        if settings.services.values().any(|service| service.image.is_some()) {
             spec["terminationGracePeriodSeconds"] = 10.into();
         }
         spec

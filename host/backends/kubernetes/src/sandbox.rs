@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use dsh_backend::packed::{self, PackedFolders, Place};
+use dsh_backend::packed::{self, PackedFolder, PackedFolders};
 use dsh_backend::{
     Disk, Extent, Helper, Inspection, Progress, Sandbox, SandboxRecord, SandboxState, ServiceState, Stream,
 };
@@ -19,7 +19,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use crate::cluster::{Cluster, unless};
 use crate::services;
 
-const FORKED: &[Place] = &[packed::WORKSPACE, packed::HOME];
+const FORKED: &[PackedFolder] = &[packed::WORKSPACE, packed::HOME];
 const GAPS: &str = "On Kubernetes a checkpoint or a fork has the workspace and ~, but not /tmp, system packages or services' data.";
 use crate::objects::{INIT, ISOLATION_ANNOTATION, MAIN, Objects, SETTINGS_ANNOTATION, helper_path, name_of};
 use crate::stage::Stage;
@@ -264,7 +264,15 @@ impl Sandbox for PodSandbox {
             Stage::Over(_) => false,
             _ => annotation(pod, SETTINGS_ANNOTATION) == Some(&self.objects().digest()),
         };
-        if !self.pod().await?.is_some_and(|pod| is_of_use(&pod)) {
+        let pod = self.pod().await?;
+        if matches!(pod.as_ref().map(Stage::of), Some(Stage::Over(why)) if why.starts_with("OOMKilled")) {
+            let limit = self.project.settings.resources.memory;
+            let notice = format!(
+                "The sandbox ran out of memory (its limit is {limit}), and Kubernetes ended all that ran in it."
+            );
+            self.project.open_database()?.post_notice("memory", &notice)?;
+        }
+        if !pod.is_some_and(|pod| is_of_use(&pod)) {
             self.stop().await?;
             self.create().await?;
         }
@@ -288,7 +296,7 @@ impl Sandbox for PodSandbox {
     }
 
     fn has_old_helper(&self) -> Result<bool> {
-        Ok(SandboxRecord::of(&self.project)?.is_some_and(|record| record.has_old_helper()))
+        SandboxRecord::has_old_helper(&self.project)
     }
 
     async fn attach(&self) -> Result<Stream> {

@@ -53,3 +53,19 @@ impl Stage {
         }
     }
 }
+
+#[test]
+fn a_sidecar_s_state_is_not_taken_for_ours() {
+    let stage = |sidecar, ours| {
+        let status = |name, state| serde_json::json!({ "name": name, "state": state, "image": "", "imageID": "", "ready": true, "restartCount": 0 });
+        let statuses = [status("istio-proxy", sidecar), status(MAIN, ours)];
+        Stage::of(
+            &serde_json::from_value(serde_json::json!({ "status": { "containerStatuses": statuses } }))
+                .unwrap(),
+        )
+    };
+    let running = serde_json::json!({ "running": {} });
+    let killed = serde_json::json!({ "terminated": { "exitCode": 137, "reason": "OOMKilled" } });
+    assert_eq!(stage(killed.clone(), running.clone()), Stage::Running);
+    assert_eq!(stage(running, killed), Stage::Over("OOMKilled".to_owned()));
+}

@@ -10,7 +10,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use dsh_backend::packed::{self, PackedFolders, Place};
+use dsh_backend::packed::{self, PackedFolder, PackedFolders};
 use dsh_backend::{Disk, Extent, Helper, Inspection, Progress, Sandbox, SandboxRecord, SandboxState, Stream};
 use dsh_base::files::About;
 use dsh_base::versioned::Versioned;
@@ -28,7 +28,7 @@ use tokio::time::timeout;
 use crate::bubblewrap::{self, Access, Bubblewrap};
 use crate::{control_group, layout, toolchains, trial};
 
-pub const SAVED: &[Place] = &[packed::HOME, ("tmp.pack", "/tmp")];
+pub const SAVED: &[PackedFolder] = &[packed::HOME, ("tmp.pack", "/tmp")];
 
 const USUAL_PROCESSES: u32 = 1024;
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -226,7 +226,8 @@ impl Sandbox for NativeSandbox {
         }
         let name = format!("dsh-{}-{}", self.project.data.id(), self.project.record.id);
         let control_group = control_group::make(&name, &self.project.settings.resources, self.processes());
-        let [settings, guards] = [self.digest_of_settings(), self.digest_of_guards()?];
+        let settings = self.digest_of_settings();
+        let guards = self.digest_of_guards()?;
         let pid = self.spawn(control_group.as_deref()).await?;
         let process =
             Process { pid, birth: birth_of(pid).unwrap_or_default(), settings, guards, control_group };
@@ -248,7 +249,7 @@ impl Sandbox for NativeSandbox {
     }
 
     fn has_old_helper(&self) -> Result<bool> {
-        Ok(SandboxRecord::of(&self.project)?.is_some_and(|record| record.has_old_helper()))
+        SandboxRecord::has_old_helper(&self.project)
     }
 
     async fn attach(&self) -> Result<Stream> {

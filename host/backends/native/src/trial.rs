@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use dsh_base::files::About;
 use dsh_base::{Fault, Result, text};
+use dsh_machine::Machine;
 
 use crate::bubblewrap::{Access, Bubblewrap};
 use crate::layout;
@@ -62,10 +63,7 @@ fn attempt() -> Result<()> {
 /// From what a failed start printed.
 pub fn explain(complaint: &str) -> Fault {
     let setting = |name: &str| fs::read_to_string(Path::new("/proc/sys").join(name)).unwrap_or_default();
-    let is_in_container = ["/.dockerenv", "/run/.containerenv", "/var/run/secrets/kubernetes.io"]
-        .iter()
-        .any(|sign| Path::new(sign).exists());
-    let advice = advice(complaint, setting, is_in_container);
+    let advice = advice(complaint, setting, Machine::here().container.is_some());
     Fault::unavailable(
         format!(
             "The native sandbox did not start: {}. {advice}",

@@ -12,7 +12,7 @@ use dsh_plugin::{Capability, Code, Manifest, Plugin, Tool};
 use dsh_project::ProjectName;
 
 use super::install::Offer;
-use super::place::Place;
+use super::place::RegistryScope;
 use crate::Operator;
 use crate::console::{self, confirm, say};
 
@@ -36,7 +36,7 @@ pub async fn add(
     }
     let operator = Operator(host.clone());
     let listed = operator.enter(project).await?.list_hosted_tools(&server).await?;
-    let place = Place::installed(operator.data(), Some(project));
+    let place = RegistryScope::installed(operator.data(), Some(project));
     Offer::new(plugin_of(&server, &listed)?, &place).install(&operator, yes).await
 }
 
@@ -52,7 +52,8 @@ pub async fn add_from_preset(host: &Arc<Host>, project: &ProjectName, servers: V
             add(host, &name, project, command, yes).await
         };
         if let Err(fault) = add.await {
-            let again = Place::installed(&host.data, Some(project)).command(&host.data, "add --mcp", &name);
+            let again =
+                RegistryScope::installed(&host.data, Some(project)).command(&host.data, "add --mcp", &name);
             console::warn(format_args!("{name} was not added. {fault}\nTo try again: {again} -- {script}"));
         }
     }

@@ -6,7 +6,7 @@ use dsh_plugin::{Origin, Plugin};
 use dsh_project::ProjectName;
 
 use super::describe::{self, describe};
-use super::place::{Place, entry};
+use super::place::{RegistryScope, entry};
 use super::terms::{self, Terms};
 use super::{Fetch, Named, hosted};
 use crate::Operator;
@@ -74,7 +74,7 @@ pub struct Remove {
 /// A plugin that is ready to be installed, with its grants and settings.
 pub struct Offer<'a> {
     pub plugin: Plugin,
-    pub place: &'a Place,
+    pub place: &'a RegistryScope,
     /// A project whose own tool of this name is no clash.
     pub author: Option<&'a ProjectName>,
     /// How it differs from the version in use.
@@ -82,7 +82,7 @@ pub struct Offer<'a> {
 }
 
 impl<'a> Offer<'a> {
-    pub fn new(plugin: Plugin, place: &'a Place) -> Self {
+    pub fn new(plugin: Plugin, place: &'a RegistryScope) -> Self {
         Self { plugin, place, author: None, changes: Vec::new() }
     }
 
@@ -118,7 +118,7 @@ impl Add {
             operator.0.project(project).await?;
         }
         let source = self.source.as_deref().unwrap_or_default();
-        let place = Place::installed(operator.data(), self.project.as_ref());
+        let place = RegistryScope::installed(operator.data(), self.project.as_ref());
         let mut plugin = self.fetch.load(operator, &Address::parse(source)?).await?;
         let old = place.registry.get(plugin.name())?;
         self.terms.apply(&mut plugin, old.as_ref())?;
@@ -136,7 +136,7 @@ impl Add {
 impl Promote {
     pub async fn run(self, operator: &Operator) -> Result<()> {
         let Self { name, project, .. } = &self;
-        let registry = Place::authored(operator.data(), project).registry;
+        let registry = RegistryScope::authored(operator.data(), project).registry;
         if registry.versions(name)?.is_empty() {
             return Err(Fault::not_found(format!(
                 "No tool `{name}` was authored in `{project}`. See `dsh plugin list`."
@@ -154,7 +154,7 @@ impl Promote {
             say(format_args!("{}\n", plugin.text(source)?.trim_end()));
         }
         self.terms.apply(&mut plugin, None)?;
-        let place = Place::installed(operator.data(), None);
+        let place = RegistryScope::installed(operator.data(), None);
         Offer { author: Some(project), ..Offer::new(plugin, &place) }.install(operator, self.yes).await?;
         // The installed one has taken its name. Its versions stay.
         registry.remove(name).map(drop)

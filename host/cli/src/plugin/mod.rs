@@ -16,7 +16,7 @@ use dsh_plugin::download::Address;
 use dsh_plugin::{Plugin, folder, sections};
 use dsh_project::ProjectName;
 use dsh_settings::Config;
-use place::Place;
+use place::RegistryScope;
 
 use crate::{Operator, console};
 
@@ -75,18 +75,18 @@ struct Named {
 }
 
 impl Named {
-    fn locate(&self, data: &DataDir) -> Result<Place> {
+    fn locate(&self, data: &DataDir) -> Result<RegistryScope> {
         let name = &self.name;
         let project = self.project.clone().unwrap_or_default();
-        let everywhere = self.project.is_none().then(|| Place::installed(data, None));
-        let own = [Place::authored(data, &project), Place::installed(data, Some(&project))];
+        let everywhere = self.project.is_none().then(|| RegistryScope::installed(data, None));
+        let own = [RegistryScope::authored(data, &project), RegistryScope::installed(data, Some(&project))];
         for place in everywhere.into_iter().chain(own) {
             if place.registry.get(name)?.is_some() {
                 return Ok(place);
             }
         }
         // An authored tool that was removed keeps its versions.
-        let authored = Place::authored(data, &project);
+        let authored = RegistryScope::authored(data, &project);
         if !authored.registry.versions(name)?.is_empty() {
             return Ok(authored);
         }
@@ -101,7 +101,7 @@ impl Named {
         }))
     }
 
-    fn in_use(&self, data: &DataDir) -> Result<(Place, Plugin)> {
+    fn in_use(&self, data: &DataDir) -> Result<(RegistryScope, Plugin)> {
         let place = self.locate(data)?;
         let removed = || Fault::not_found(format!("`{}` has been removed already.", self.name));
         let plugin = place.registry.get(&self.name)?.ok_or_else(removed)?;

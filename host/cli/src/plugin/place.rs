@@ -10,13 +10,13 @@ use serde_json::json;
 
 use crate::Operator;
 
-pub struct Place {
+pub struct RegistryScope {
     pub registry: Registry,
     /// None for the plugins of all projects.
     pub project: Option<ProjectName>,
 }
 
-impl Place {
+impl RegistryScope {
     pub fn installed(data: &DataDir, project: Option<&ProjectName>) -> Self {
         let registry =
             project.map_or_else(|| Registry::installed(data), |name| Registry::of_project(data, name));
@@ -34,7 +34,7 @@ impl Place {
 
     /// The start of a `dsh plugin` command that acts here.
     pub fn command(&self, data: &DataDir, verb: &str, subject: &str) -> String {
-        let user = if data.is_remote() { format!(" --user {}", data.user()) } else { String::new() };
+        let user = data.user_option();
         let project = self.project.as_ref().map(|name| format!(" -p {name}")).unwrap_or_default();
         format!("dsh{user} plugin {verb} {}{project}", text::shell_word(subject))
     }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 pub(super) use super::describe::describe;
 use super::describe::line;
-use super::place::Place;
+use super::place::RegistryScope;
 use super::{Fetch, Named};
 use crate::Operator;
 use crate::console::{self, say};
@@ -79,7 +79,7 @@ impl Inspect {
         let built_in = Plugin::built_in().iter().find(|plugin| plugin.name() == name);
         let place = self.plugin.locate(operator.data());
         let (plugin, versions) = match (&place, built_in) {
-            (Ok(Place { registry, .. }), _) => {
+            (Ok(RegistryScope { registry, .. }), _) => {
                 let kept: Vec<u32> = registry.versions(name)?.iter().map(|plugin| plugin.number).collect();
                 let number =
                     self.version.or(registry.get(name)?.map(|plugin| plugin.number)).or(kept.last().copied());

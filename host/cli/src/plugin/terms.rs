@@ -59,7 +59,7 @@ pub fn carry_over(plugin: &mut Plugin, old: &Plugin) {
     keep_settings(plugin, old);
 }
 
-pub fn check_settings(plugin: &Plugin) -> Result<()> {
+fn check_settings(plugin: &Plugin) -> Result<()> {
     let missing = missing_settings(plugin);
     if missing.is_empty() {
         return Ok(());

@@ -10,7 +10,7 @@ use dsh_project::{Project, ProjectName};
 use serde_json::{Value, json};
 
 use super::install::Offer;
-use super::place::Place;
+use super::place::RegistryScope;
 use super::{Fetch, terms};
 use crate::Operator;
 use crate::console::{say, tell};
@@ -56,16 +56,23 @@ impl Update {
         }
     }
 
-    fn places(&self, data: &DataDir) -> Result<Vec<Place>> {
+    fn places(&self, data: &DataDir) -> Result<Vec<RegistryScope>> {
         if let Some(project) = &self.project {
             Project::open_without_settings(data, project)?;
-            return Ok(vec![Place::installed(data, Some(project))]);
+            return Ok(vec![RegistryScope::installed(data, Some(project))]);
         }
-        let own = Project::names(data).into_iter().map(|project| Place::installed(data, Some(&project)));
-        Ok(std::iter::once(Place::installed(data, None)).chain(own).collect())
+        let own =
+            Project::names(data).into_iter().map(|project| RegistryScope::installed(data, Some(&project)));
+        Ok(std::iter::once(RegistryScope::installed(data, None)).chain(own).collect())
     }
 
-    async fn update(&self, operator: &Operator, place: &Place, old: &Plugin, title: &str) -> Result<()> {
+    async fn update(
+        &self,
+        operator: &Operator,
+        place: &RegistryScope,
+        old: &Plugin,
+        title: &str,
+    ) -> Result<()> {
         if let Some(why) = why_it_stays(old) {
             say(format_args!("{title} stays: {why}."));
             return Ok(());

@@ -100,7 +100,7 @@ impl Site {
         let query = head.uri.query().unwrap_or_default();
         let parameter = |name| query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
         if lock(&self.ticket)
-            .take_if(|ticket| parameter("ticket").is_some_and(|given| is_same(given, ticket)))
+            .take_if(|ticket| parameter("ticket").is_some_and(|given| ids::is_same_secret(given, ticket)))
             .is_some()
         {
             return Ok((StatusCode::SEE_OTHER, [(header::LOCATION, format!("/?token={}", self.token))])
@@ -108,7 +108,7 @@ impl Site {
         }
         let bearer =
             head.headers.get(header::AUTHORIZATION).and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
-        if !bearer.or(parameter("token")).is_some_and(|given| is_same(given, &self.token)) {
+        if !bearer.or(parameter("token")).is_some_and(|given| ids::is_same_secret(given, &self.token)) {
             return Err((StatusCode::UNAUTHORIZED, "Open the whole address that `dsh ui` printed.\n"));
         }
         match (head.method, head.uri.path().strip_prefix("/api/")) {
@@ -173,9 +173,4 @@ fn page() -> Result<Response, Refusal> {
         (header::CONTENT_SECURITY_POLICY, policy),
     ];
     Ok((headers, PAGE.replacen("</head>", &own, 1)).into_response())
-}
-
-/// By their digests, so that the time that it takes says nothing about the secret.
-fn is_same(given: &str, secret: &str) -> bool {
-    ids::digest(given.as_bytes()) == ids::digest(secret.as_bytes())
 }

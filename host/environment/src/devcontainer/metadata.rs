@@ -58,7 +58,7 @@ pub struct Metadata {
 }
 
 /// The repository on the host, for `${…}`.
-pub struct Place {
+pub struct Substitutions {
     root: PathBuf,
     name: String,
 }
@@ -89,7 +89,7 @@ impl Metadata {
 }
 
 /// `image` has the image's variables, once they are known.
-pub fn apply(all: &[&Metadata], place: &Place, image: Option<&Variables>, terms: &mut Terms) {
+pub fn apply(all: &[&Metadata], place: &Substitutions, image: Option<&Variables>, terms: &mut Terms) {
     for each in all {
         place.set_variables(&each.container_env, terms, image);
         each.apply_to_container(place, terms);
@@ -129,7 +129,7 @@ pub fn apply(all: &[&Metadata], place: &Place, image: Option<&Variables>, terms:
 }
 
 impl Metadata {
-    fn apply_to_container(&self, place: &Place, terms: &mut Terms) {
+    fn apply_to_container(&self, place: &Substitutions, terms: &mut Terms) {
         let published = self.app_port.as_array().map_or(std::slice::from_ref(&self.app_port), Vec::as_slice);
         for port in self.forward_ports.iter().chain(published).filter_map(scalar) {
             match port_pair(&port, terms) {
@@ -204,7 +204,7 @@ impl Mount {
     }
 }
 
-impl Place {
+impl Substitutions {
     pub fn of(repository: &Repository) -> Self {
         Self { root: repository.root.clone(), name: repository.name() }
     }

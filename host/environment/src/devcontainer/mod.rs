@@ -17,7 +17,7 @@ use crate::compose::{Compose, scalar};
 use crate::context;
 use crate::plan::Plan;
 use crate::repository::Repository;
-use metadata::{Metadata, Place};
+use metadata::{Metadata, Substitutions};
 
 const FILE: &str = "devcontainer.json";
 
@@ -59,7 +59,7 @@ struct BuildOptions {
 pub struct Devcontainer {
     pub path: PathBuf,
     pub metadata: Metadata,
-    pub place: Place,
+    pub place: Substitutions,
     pub features: Map<String, Value>,
     pub feature_order: Vec<String>,
 }
@@ -95,7 +95,12 @@ pub fn find(repository: &Repository, folder: &Path) -> Result<PathBuf> {
 /// The script that the file wants run on the host before anything else is read.
 pub fn initialize_command(repository: &Repository, path: &Path, plan: &mut Plan) -> Result<Option<String>> {
     let file: File = parse(repository, path)?;
-    Ok(Place::of(repository).script(&file.initialize_command, "initializeCommand", &mut plan.terms, None))
+    Ok(Substitutions::of(repository).script(
+        &file.initialize_command,
+        "initializeCommand",
+        &mut plan.terms,
+        None,
+    ))
 }
 
 fn parse<T: serde::de::DeserializeOwned>(repository: &Repository, path: &Path) -> Result<T> {
@@ -105,7 +110,7 @@ fn parse<T: serde::de::DeserializeOwned>(repository: &Repository, path: &Path) -
 pub fn read(repository: &Repository, path: &Path, plan: &mut Plan) -> Result<Devcontainer> {
     let file: File = parse(repository, path)?;
     let folder = path.parent().unwrap_or(Path::new(""));
-    let place = Place::of(repository);
+    let place = Substitutions::of(repository);
     let is_known =
         |key: &&String| UNIMPORTANT.split_whitespace().chain(metadata::KEYS).any(|known| known == *key);
     file.others.keys().filter(|key| !is_known(key)).for_each(|key| plan.terms.leave_out(format!("`{key}`")));

@@ -149,11 +149,11 @@ impl Recorder {
         commit: impl Future<Output = T>,
     ) -> T {
         let mut locked = self.lock().await;
-        let paths: Vec<_> =
-            paths.iter().filter_map(|path| dsh_history::relative(&locked.0.project, path)).collect();
         if !locked.0.is_open(connection) {
             locked = locked.save(connection, None).await;
         }
+        let paths: Vec<_> =
+            paths.iter().filter_map(|path| dsh_history::relative(&locked.0.project, path)).collect();
         locked.0.history.iter_mut().for_each(|(history, _)| history.include(&paths));
         let mut locked = locked.save(connection, None).await;
         let result = commit.await;

@@ -1,11 +1,12 @@
 //! Which of the sandbox's ports have tunnels, and where.
 
+mod address;
 mod gateway;
 mod tunnel;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -262,8 +263,7 @@ impl Ports {
         }
     }
 
-    /// At `host_port`, or else where it was last time if that is free, or else anywhere. A tunnel
-    /// that the port has already stays if this fails.
+    /// At `host_port`, if one is given. A tunnel that the port has already stays if this fails.
     async fn open(
         &self,
         state: &mut PortTable,
@@ -284,11 +284,10 @@ impl Ports {
             state.open.insert(port, Open { listener: None, hang_up });
             return self.remember(state, port, Tunnel { host_port: 0, exposure: state.exposure(port) });
         }
-        let bind = |host_port| TcpListener::bind((policy.config.ports.bind, host_port));
-        let last_time = state.remembered.get(&port).map_or(0, |tunnel| tunnel.host_port);
-        let bound = match (bind(host_port.unwrap_or(last_time)).await, host_port) {
-            (Err(_), None) => bind(0).await,
-            (bound, _) => bound,
+        let last_time = state.remembered.get(&port).map(|tunnel| tunnel.host_port).filter(|it| *it != 0);
+        let bound = match host_port {
+            Some(wanted) => TcpListener::bind((policy.config.ports.bind, wanted)).await,
+            None => address::listen_near(&policy.config.ports, port, last_time).await,
         };
         let (address, listener) =
             bound.and_then(|listener| Ok((listener.local_addr()?, listener))).map_err(|error| {
@@ -335,7 +334,6 @@ impl PortTable {
 
     fn describe(&self, project: &Project, port: u16) -> Port {
         let address = self.open.get(&port).and_then(Open::address);
-        let reachable = |ip: IpAddr| if ip.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { ip };
         Port {
             port,
             listeners: self
@@ -346,9 +344,7 @@ impl PortTable {
                 .collect(),
             host_port: address.map(|address| address.port()),
             url: match address {
-                Some(address) => {
-                    Some(format!("http://{}", SocketAddr::new(reachable(address.ip()), address.port())))
-                }
+                Some(address) => Some(address::url(address, port)),
                 None => self.open.contains_key(&port).then(|| Gateway::url_of(project, port)),
             },
             problem: self.problems.get(&port).cloned(),

@@ -151,7 +151,8 @@ async fn make(
         let workspace =
             scratch.workspace().ok_or_else(|| Fault::failed("A set-up needs a workspace on the host."))?;
         let key = sources.key.clone();
-        let [to, emptied] = [workspace.clone(), staged.clone()];
+        let to = workspace.clone();
+        let emptied = staged.clone();
         let originals =
             blocking(move || remove_folder(&emptied).and_then(|()| outputs::lay_out(&sources, &to))).await?;
         make_private(&staged)?;
@@ -175,7 +176,8 @@ async fn make(
         progress("Keeping the set-up");
         let image = dsh_backend::open(&scratch).await?.keep_setup(&staged, &key).await?;
         keeper.call(requests::Stop { then: AfterStop::RemoveProject }).await?;
-        let [staged, folder] = [staged.clone(), folder.to_owned()];
+        let staged = staged.clone();
+        let folder = folder.to_owned();
         blocking(move || {
             let kept = outputs::keep(&workspace, originals, image, &staged)?;
             remove_folder(&folder)?;

@@ -97,6 +97,7 @@ impl Process {
                 let place = dsh_history::disk_folder(&history.project, number);
                 fs::rename(&folder, &place).about(place)
             };
+            history.sync()?;
             history.database.add_whole_checkpoint(&label, key.as_deref(), bytes, name_disk)
         };
         // A keeper that was killed may have left a disk under the number that comes next.

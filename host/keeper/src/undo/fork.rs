@@ -35,7 +35,7 @@ impl Process {
         let files = draft.project.arriving_files();
         files.iter().try_for_each(|files| fs::create_dir_all(files).about(files))?;
         let locked = self.recorder.save_and_lock(connection).await;
-        // A fork keeps its guards too.
+        // With the plugins come their hooks.
         for name in [TOOLS_FOLDER, PLUGINS_FOLDER] {
             let registry = self.project.folder().join(name);
             if registry.exists() {

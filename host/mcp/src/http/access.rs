@@ -21,12 +21,12 @@ use super::tenant::Tenant;
 use super::{METADATA_PATH, Refusal, Site};
 
 /// The users, read again whenever their file has changed.
-pub struct Roll {
+pub struct UserCache {
     data: DataDir,
     known: Mutex<(Option<[i64; 4]>, Arc<Users>)>,
 }
 
-impl Roll {
+impl UserCache {
     pub fn new(data: DataDir) -> Self {
         Self { data, known: Mutex::default() }
     }

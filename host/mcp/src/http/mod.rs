@@ -43,7 +43,7 @@ use tokio_util::task::TaskTracker;
 use tower_http::cors::{AllowHeaders, AllowMethods, Any, CorsLayer};
 
 use crate::Replies;
-use access::Roll;
+use access::UserCache;
 pub use listener::Listener;
 use metrics::Metrics;
 use oauth::Issuer;
@@ -73,7 +73,7 @@ struct Site {
     url: String,
     policy: HttpPolicy,
     issuer: Option<Issuer>,
-    roll: Roll,
+    roll: UserCache,
     tenants: Mutex<HashMap<String, Arc<Tenant>>>,
     page_keys: pages::Keys,
     metrics: Arc<Metrics>,
@@ -107,7 +107,7 @@ impl HttpServer {
         }
         let issuer = policy.oauth.clone().map(|oauth| Issuer::new(oauth, &url)).transpose()?;
         Gateway { url: url.clone() }.announce(&host.data)?;
-        let roll = Roll::new(host.data.clone());
+        let roll = UserCache::new(host.data.clone());
         let site = Site {
             host,
             replies,
@@ -134,7 +134,7 @@ impl HttpServer {
         let Self { listener, site } = self;
         let mut terminate = signal(SignalKind::terminate()).about("Signals")?;
         let mut interrupt = signal(SignalKind::interrupt()).about("Signals")?;
-        dsh_keeper::raise_descriptor_limit();
+        dsh_sandbox::raise_descriptor_limit();
         dsh_runtime::cache::warm(&site.host.data)?;
         tokio::spawn(adopt_sandboxes(site.host.data.clone()));
         let serving = tokio::spawn(listener.serve(routes(&site), site.stopping.clone()));
@@ -211,7 +211,7 @@ impl IntoResponse for Refusal {
         let Self(status, message) = self;
         let mut response = json_response(
             status,
-            &json!({ "jsonrpc": "2.0", "id": null, "error": { "code": -32000, "message": message } }),
+            &json!({ "jsonrpc": "2.0", "error": { "code": -32000, "message": message } }),
         );
         if status == StatusCode::TOO_MANY_REQUESTS {
             response.headers_mut().insert(header::RETRY_AFTER, 1.into());

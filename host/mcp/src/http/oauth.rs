@@ -94,12 +94,19 @@ impl Issuer {
             });
         }
         let Claims { sub, scope, scp } = verdict?.claims;
-        let lists = [&scope, &scp]
-            .into_iter()
-            .flat_map(|claim| claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice));
-        let mut granted = lists.filter_map(Value::as_str).flat_map(|list| list.split(' '));
+        let grants = |claim: &Value, wanted: &str| {
+            let lists = claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice);
+            lists.iter().filter_map(Value::as_str).flat_map(|list| list.split(' ')).any(|each| each == wanted)
+        };
+        let has = |needed: &str| {
+            // Entra ID is asked for `api://…/name`, and issues `name`. The audience says whose that is.
+            let short = needed.split_once("://").and_then(|(_, rest)| rest.rsplit_once('/'));
+            grants(&scope, needed)
+                || grants(&scp, needed)
+                || short.is_some_and(|(_, name)| !name.is_empty() && grants(&scp, name))
+        };
         match &self.policy.scope {
-            Some(needed) if !granted.any(|scope| scope == needed) => {
+            Some(needed) if !has(needed) => {
                 Err(Refusal(StatusCode::FORBIDDEN, format!("The token lacks the scope {needed}.")))
             }
             _ => Ok(sub),
@@ -149,21 +156,24 @@ impl Issuer {
         let url = secure(&self.policy.issuer)?;
         let origin = url.origin().ascii_serialization();
         let path = url.path().trim_end_matches('/');
-        let mut failure =
-            Fault::unavailable(format!("The metadata of {issuer} names another issuer, or no keys."));
+        let mut failures = Vec::new();
         for url in [
             format!("{origin}/.well-known/oauth-authorization-server{path}"),
             format!("{origin}{path}/.well-known/openid-configuration"),
         ] {
-            match self.get(&url).await {
-                Ok(found) if found["issuer"] == **issuer => {
-                    return found["jwks_uri"].as_str().map(str::to_owned).ok_or(failure);
-                }
-                Ok(_) => break,
-                Err(fault) => failure = fault,
-            }
+            failures.push(match self.get(&url).await {
+                Ok(found) if found["issuer"] != **issuer => format!("{url} names another issuer."),
+                Ok(found) => match found["jwks_uri"].as_str() {
+                    Some(keys) => return Ok(keys.to_owned()),
+                    None => format!("{url} names no keys."),
+                },
+                Err(fault) => fault.message,
+            });
         }
-        Err(failure)
+        Err(Fault::unavailable(format!(
+            "{} Check http.oauth.issuer, or set http.oauth.jwks_url.",
+            failures.join(" ")
+        )))
     }
 
     async fn get(&self, url: &str) -> Result<Value> {

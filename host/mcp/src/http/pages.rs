@@ -54,10 +54,9 @@ impl Keys {
 
     /// It ends with its user's token.
     pub fn owner(&self, text: &str, prefix: &str) -> Option<Arc<Tenant>> {
-        let digest = ids::digest(text.as_bytes());
         let keys = lock(&self.0);
         let mut of_port = keys.iter().filter(|key| key.prefix == prefix);
-        let key = of_port.find(|key| ids::digest(key.text.as_bytes()) == digest)?;
+        let key = of_port.find(|key| ids::is_same_secret(text, &key.text))?;
         key.tenant.upgrade().filter(|tenant| !tenant.ended.is_cancelled())
     }
 }

@@ -19,19 +19,19 @@ const MAX_WORK_BYTES: u64 = 16 * MAX_BYTES;
 
 /// The changes that `sections` make, each expecting its file to be as `disk` showed it.
 pub fn plan(sections: &[Section], disk: &impl Disk) -> Result<Vec<Change>> {
-    let mut player = Player { drafts: Drafts::new(disk), step: Step::default(), work_bytes: 0 };
+    let mut planner = Planner { drafts: Drafts::new(disk), step: Step::default(), work_bytes: 0 };
     for section in sections {
-        if !player.continues_step(section) {
-            player.end_step()?;
+        if !planner.continues_step(section) {
+            planner.end_step()?;
         }
-        player.step.commit = section.commit;
-        player.play(section)?;
+        planner.step.commit = section.commit;
+        planner.play(section)?;
     }
-    player.end_step()?;
-    player.drafts.into_changes()
+    planner.end_step()?;
+    planner.drafts.into_changes()
 }
 
-struct Player<'a, D> {
+struct Planner<'a, D> {
     drafts: Drafts<'a, D>,
     step: Step,
     work_bytes: u64,
@@ -48,7 +48,7 @@ struct Step {
     arrived: HashSet<String>,
 }
 
-impl<D: Disk> Player<'_, D> {
+impl<D: Disk> Planner<'_, D> {
     /// Diffs that were simply put one after another show their seams by touching a file twice.
     fn continues_step(&mut self, section: &Section) -> bool {
         let path = spelling(&section.path);

@@ -8,8 +8,8 @@ use super::look_alike;
 use crate::text::{Document, Encoding};
 use crate::view::format::Format;
 use crate::view::listing;
-use crate::view::page::Window;
-use crate::wording::REPLY_BYTES;
+use crate::view::page::{Layout, Window};
+use crate::wording::reply_bytes;
 
 const DEFAULT_LINES: u64 = 1000;
 /// More than a reply holds in any encoding, and enough that most files take one read.
@@ -23,12 +23,14 @@ pub struct Arguments {
     #[serde(default)]
     offset: i64,
     length: Option<u64>,
+    #[serde(default)]
+    line_numbers: bool,
 }
 
 impl Arguments {
     /// A line takes at least a byte, so no reply has room for more lines than bytes.
     fn length(&self) -> usize {
-        self.length.unwrap_or(DEFAULT_LINES).clamp(1, REPLY_BYTES as u64) as usize
+        self.length.unwrap_or(DEFAULT_LINES).clamp(1, reply_bytes() as u64) as usize
     }
 }
 
@@ -85,7 +87,13 @@ fn page(arguments: &Arguments, project: &Project, head: Contents) -> Result<Repl
     let Arguments { path, offset, .. } = arguments;
     let encoding = Encoding::detect(&head.data);
     let size = head.info.size;
-    let show = |window: Window| Ok(window.reply(arguments.length(), encoding, size));
+    // Nobody reads such a file from end to end, so the first look is a short one.
+    let is_first_look = !reaches_end(&head) && *offset == 0 && arguments.length.is_none();
+    let short = reply_bytes() / 8;
+    let holds_a_line = head.data.iter().take(short).any(|byte| *byte == b'\n');
+    let bytes = if is_first_look && holds_a_line { short } else { reply_bytes() };
+    let layout = Layout { lines: arguments.length(), bytes, is_numbered: arguments.line_numbers };
+    let show = |window: Window| Ok(window.reply(layout, encoding, size));
     if reaches_end(&head) {
         return show(Window::of_whole(&Document::decode(&head.data).text, *offset));
     }

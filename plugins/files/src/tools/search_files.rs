@@ -1,11 +1,13 @@
 //! `search_files`: matching lines, or matching files.
 
-use dsh_sdk::files::{self, Found, Hit, Query};
+use std::collections::{BTreeMap, BTreeSet};
+
+use dsh_sdk::files::{self, Found, Hit, Query, SearchOptions};
 use dsh_sdk::{Project, Reply, Result, Value, json};
 use serde::Deserialize;
 
 use super::look_alike;
-use crate::wording::{count, fitting, visible, with_notes};
+use crate::wording::{count, reply_bytes, visible, with_notes};
 
 const HITS: u32 = 200;
 
@@ -14,61 +16,126 @@ pub struct Arguments {
     pattern: Option<String>,
     glob: Option<String>,
     path: Option<String>,
+    #[serde(default)]
+    context: u32,
+    limit: Option<u32>,
+    #[serde(default)]
+    files_only: bool,
+}
+
+/// A hit, with the lines of context that go with it.
+struct Passage<'a> {
+    hit: &'a Hit,
+    before: Vec<&'a Hit>,
+    after: Vec<&'a Hit>,
 }
 
 pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
+    let Arguments { pattern, glob, path, context, limit, files_only } = arguments;
     // Some clients fill every optional argument, with an empty string for "none".
     let given = |argument: Option<String>| argument.filter(|text| !text.is_empty());
     let query = Query {
-        path: given(arguments.path).unwrap_or_else(|| ".".to_owned()),
-        pattern: given(arguments.pattern),
-        glob: given(arguments.glob),
-        limit: HITS,
+        path: given(path).unwrap_or_else(|| ".".to_owned()),
+        pattern: given(pattern),
+        glob: given(glob),
+        limit: limit.unwrap_or(HITS),
     };
-    let found =
-        files::search(project, &query).map_err(|error| look_alike::explain(project, &query.path, error))?;
-    Ok(reply(&found))
+    let options = SearchOptions { context: if files_only { 0 } else { context }, first_only: files_only };
+    let (mut found, around) = files::search_with(project, &query, options)
+        .map_err(|error| look_alike::explain(project, &query.path, error))?;
+    if files_only {
+        found.hits.iter_mut().for_each(|hit| hit.line = 0);
+    }
+    let is_deliberate = limit.is_some() || context > 0 || files_only;
+    Ok(reply(&found, &passages(&found.hits, &around, options.context.into()), is_deliberate))
 }
 
-fn reply(found: &Found) -> Reply {
-    let lines = fitting(found.hits.iter().map(line));
-    let complete = found.complete && lines.len() == found.hits.len();
-    let mut notes = Vec::new();
-    if !complete {
-        let shown = count(lines.len(), "hit");
-        notes.push(format!("Stopped after {shown}; there may be more. Narrow the pattern, glob or path."));
-    } else if lines.is_empty() {
-        notes.push("No matches. Files named in .gitignore or .ignore are not searched.".to_owned());
-    }
-    if found.unreadable > 0 {
-        notes.push(format!(
-            "{} could not be read, or had too long a line.",
-            count(found.unreadable as usize, "path")
-        ));
-    }
-    let hits: Vec<_> = found.hits[..lines.len()].iter().map(fields).collect();
+/// A line between two hits goes with the first, if it is near enough.
+fn passages<'a>(hits: &'a [Hit], around: &'a [Hit], reach: u64) -> Vec<Passage<'a>> {
+    let mut around: BTreeMap<_, _> = around.iter().map(|near| ((&near.path, near.line), near)).collect();
+    let passage = |hit: &'a Hit| {
+        let mut take = |line| around.remove(&(&hit.path, line));
+        let before = (hit.line.saturating_sub(reach)..hit.line).filter_map(&mut take).collect();
+        let after = (hit.line + 1..=hit.line + reach).map_while(&mut take).collect();
+        Passage { hit, before, after }
+    };
+    hits.iter().map(passage).collect()
+}
+
+fn reply(found: &Found, passages: &[Passage], is_deliberate: bool) -> Reply {
+    let texts: Vec<String> = passages.iter().map(Passage::text).collect();
+    let fitting = |room: usize| {
+        let ends = texts.iter().scan(0, |end, text| {
+            *end += text.len() + 1;
+            Some(*end)
+        });
+        ends.take_while(|end| *end <= room).count().max(1).min(texts.len())
+    };
+    let kept = fitting(reply_bytes());
+    // A search that finds this much is mostly made again, more narrowly, so a sample will do.
+    let is_flood = !is_deliberate && fitting(reply_bytes() / 4) < texts.len();
+    let shown = if is_flood { fitting(reply_bytes() / 10) } else { kept };
+
+    let for_programs = notes(found, kept, is_deliberate);
     Reply::new(
-        with_notes(&lines.join("\n"), &notes),
+        with_notes(&texts[..shown].join("\n"), &notes(found, shown, is_deliberate)),
         json!({
-            "hits": hits,
-            "complete": complete,
+            "hits": passages[..kept].iter().map(Passage::fields).collect::<Value>(),
+            "complete": found.complete && kept == texts.len(),
             "unreadable": found.unreadable,
-            "note": (!notes.is_empty()).then(|| notes.join(" ")),
+            "note": (!for_programs.is_empty()).then(|| for_programs.join(" ")),
         }),
     )
 }
 
-fn line(hit: &Hit) -> String {
-    match hit.line {
-        0 => visible(&hit.path),
-        number => format!("{}:{number}:{}", visible(&hit.path), hit.text),
+fn notes(found: &Found, shown: usize, is_deliberate: bool) -> Vec<String> {
+    const NARROW: &str = "Narrow the pattern, glob or path";
+    let mut notes = Vec::new();
+    if shown < found.hits.len() {
+        let files: BTreeSet<&str> = found.hits.iter().map(|hit| &*hit.path).collect();
+        let more = if found.complete { "" } else { "over " };
+        let advice = if is_deliberate { "" } else { ", or pass files_only or limit" };
+        let total = format!("{} in {}", count(found.hits.len(), "hit"), count(files.len(), "file"));
+        notes.push(format!("Showing {shown} of {more}{total}. {NARROW}{advice}."));
+    } else if !found.complete {
+        notes.push(format!("Stopped after {}; there may be more. {NARROW}.", count(shown, "hit")));
+    } else if shown == 0 {
+        notes.push("No matches. Files named in .gitignore or .ignore are not searched.".to_owned());
     }
+    if found.unreadable > 0 {
+        let paths = count(found.unreadable as usize, "path");
+        notes.push(format!("{paths} could not be read, or had too long a line."));
+    }
+    notes
 }
 
-fn fields(hit: &Hit) -> Value {
-    match hit.line {
-        0 => json!({ "path": hit.path }),
-        number => json!({ "path": hit.path, "line": number, "text": hit.text }),
+impl Passage<'_> {
+    /// As grep has it.
+    fn text(&self) -> String {
+        let path = visible(&self.hit.path);
+        if self.hit.line == 0 {
+            return path;
+        }
+        let line = |each: &Hit| {
+            let mark = if each.line == self.hit.line { ':' } else { '-' };
+            format!("{path}{mark}{}{mark}{}", each.line, each.text)
+        };
+        let all = self.before.iter().chain([&self.hit]).chain(&self.after);
+        all.map(|each| line(each)).collect::<Vec<_>>().join("\n")
+    }
+
+    fn fields(&self) -> Value {
+        let Hit { path, line, text } = self.hit;
+        let mut fields = match line {
+            0 => json!({ "path": path }),
+            _ => json!({ "path": path, "line": line, "text": text }),
+        };
+        for (name, lines) in [("before", &self.before), ("after", &self.after)] {
+            if !lines.is_empty() {
+                fields[name] = lines.iter().map(|near| near.text.clone()).collect();
+            }
+        }
+        fields
     }
 }
 
@@ -76,18 +143,33 @@ fn fields(hit: &Hit) -> Value {
 mod tests {
     use super::*;
 
+    fn hit(line: u64, text: &str) -> Hit {
+        Hit { path: "a.sh".into(), line, text: text.into() }
+    }
+
     #[test]
     fn says_what_was_found_and_what_was_not_searched() {
-        let hit = |line, text: &str| Hit { path: "a.sh".into(), line, text: text.into() };
-        for (hits, complete, unreadable, expected) in [
-            (vec![hit(3, "x --dry-run"), hit(4, "y")], true, 0, "a.sh:3:x --dry-run\na.sh:4:y"),
-            (vec![hit(0, "")], true, 2, "a.sh\n[2 paths could not be read"),
-            (vec![], true, 0, "[No matches."),
-            (vec![], false, 0, "[Stopped after 0 hits;"),
-            (vec![hit(1, &"x".repeat(992)); 200], true, 0, "x\n[Stopped after 30 hits;"),
+        let flood = vec![hit(1, &"x".repeat(992)); 200];
+        for (hits, complete, unreadable, is_deliberate, expected) in [
+            (vec![hit(3, "x --dry-run"), hit(4, "y")], true, 0, false, "a.sh:3:x --dry-run\na.sh:4:y"),
+            (vec![hit(0, "")], true, 2, false, "a.sh\n[2 paths could not be read"),
+            (vec![], true, 0, false, "[No matches."),
+            (vec![], false, 0, false, "[Stopped after 0 hits;"),
+            (flood.clone(), true, 0, true, "x\n[Showing 30 of 200 hits in 1 file."),
+            (flood, false, 0, false, "x\n[Showing 3 of over 200 hits in 1 file."),
         ] {
-            let text = reply(&Found { hits, complete, unreadable }).text;
+            let found = Found { hits, complete, unreadable };
+            let text = reply(&found, &passages(&found.hits, &[], 0), is_deliberate).text;
             assert!(text.contains(expected), "{text}");
         }
+    }
+
+    #[test]
+    fn each_line_of_context_is_shown_once_and_only_beside_a_hit() {
+        let hits = [hit(2, "A"), hit(4, "B"), hit(10, "C")];
+        let around = [1, 3, 5, 6, 8, 9, 11, 12, 20].map(|line| hit(line, ""));
+        let texts: Vec<_> =
+            passages(&hits, &around, 2).iter().map(|it| it.text().replace("a.sh", "")).collect();
+        assert_eq!(texts, ["-1-\n:2:A\n-3-", ":4:B\n-5-\n-6-", "-8-\n-9-\n:10:C\n-11-\n-12-"]);
     }
 }

@@ -3,7 +3,7 @@
 use dsh_sdk::{Reply, json};
 
 use crate::text::{Encoding, Lines, escape_within, masked, needs_escape};
-use crate::wording::{REPLY_BYTES, count, with_notes};
+use crate::wording::{count, with_notes};
 
 /// Decoded text from the start of a line. It reaches the end of the file or well past what a reply
 /// holds, so a page never meets a line or a character that the window has cut.
@@ -15,6 +15,14 @@ pub struct Window<'a> {
     pub total_lines: Option<usize>,
 }
 
+/// What a page may hold, and how it looks.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub lines: usize,
+    pub bytes: usize,
+    pub is_numbered: bool,
+}
+
 impl<'a> Window<'a> {
     /// The window at `offset` of a text that is here in full.
     pub fn of_whole(text: &'a [u8], offset: i64) -> Self {
@@ -24,13 +32,13 @@ impl<'a> Window<'a> {
         Self { text: &text[start..], offset, reaches_end: true, total_lines: Some(lines.count()) }
     }
 
-    /// Shows up to `length` lines of a file of `size` bytes.
-    pub fn reply(&self, length: usize, encoding: Encoding, size: u64) -> Reply {
-        Window { text: &masked(self.text), ..*self }.reply_as_it_is(length, encoding, size)
+    /// Shows a page of a file of `size` bytes.
+    pub fn reply(&self, layout: Layout, encoding: Encoding, size: u64) -> Reply {
+        Window { text: &masked(self.text), ..*self }.reply_as_it_is(layout, encoding, size)
     }
 
-    fn reply_as_it_is(&self, length: usize, encoding: Encoding, size: u64) -> Reply {
-        let page = Page::fill(self.text, length);
+    fn reply_as_it_is(&self, layout: Layout, encoding: Encoding, size: u64) -> Reply {
+        let page = Page::fill(self.text, layout, self.offset.saturating_add((self.offset >= 0).into()));
         let next_offset = self.next_offset(&page);
         let mut notes = Vec::new();
         if encoding.is_utf16() {
@@ -103,13 +111,17 @@ struct Page {
 
 impl Page {
     /// Takes whole lines while they fit. Only a line too long for a page of its own is cut.
-    fn fill(text: &[u8], length: usize) -> Self {
+    fn fill(text: &[u8], layout: Layout, first_number: i64) -> Self {
         let mut page = Self::default();
-        for line in text.split_inclusive(|&byte| byte == b'\n').take(length) {
-            let (shown, taken) = escape_within(line, REPLY_BYTES - page.content.len());
+        for line in text.split_inclusive(|&byte| byte == b'\n').take(layout.lines) {
+            let number = first_number + page.lines as i64;
+            let margin = if layout.is_numbered { format!("{number}\t") } else { String::new() };
+            let (shown, taken) =
+                escape_within(line, layout.bytes.saturating_sub(page.content.len() + margin.len()));
             if taken < line.len() && page.lines > 0 {
                 break;
             }
+            page.content += &margin;
             page.content += &shown;
             page.lines += 1;
             page.shown_bytes += taken;
@@ -133,8 +145,21 @@ mod tests {
     use super::*;
     use crate::text::Document;
 
-    fn read(file: &[u8], offset: i64, length: usize) -> Reply {
-        Window::of_whole(&Document::decode(file).text, offset).reply(length, Encoding::detect(file), 0)
+    const PLAIN: Layout = Layout { lines: 1000, bytes: 30_000, is_numbered: false };
+
+    fn read(file: &[u8], offset: i64, lines: usize) -> Reply {
+        Window::of_whole(&Document::decode(file).text, offset).reply(
+            Layout { lines, ..PLAIN },
+            Encoding::detect(file),
+            0,
+        )
+    }
+
+    #[test]
+    fn numbers_count_from_one_and_take_their_share_of_the_room() {
+        let layout = Layout { bytes: 9, is_numbered: true, ..PLAIN };
+        let text = Window::of_whole(b"a\nb\nc\nd\n", 1).reply(layout, Encoding::Utf8, 0).text;
+        assert_eq!(text, "2\tb\n3\tc\n[Lines 2-3 of 4. Continue with offset=3.]");
     }
 
     #[test]
@@ -162,7 +187,7 @@ mod tests {
     #[test]
     fn counts_from_the_end_of_a_large_file() {
         let window = Window { text: b"a\nb\nc\n", offset: -3, reaches_end: true, total_lines: None };
-        let text = window.reply(2, Encoding::Utf8, 0).text;
+        let text = window.reply(Layout { lines: 2, ..PLAIN }, Encoding::Utf8, 0).text;
         assert_eq!(text, "a\nb\n[Lines 3-2 from the end. Continue with offset=-1.]");
     }
 
@@ -182,7 +207,7 @@ mod tests {
             let page: Value =
                 serde_json::from_str(&read(file.as_bytes(), offset, 1000).json.unwrap()).unwrap();
             let content = page["content"].as_str().unwrap();
-            assert!(content.len() <= REPLY_BYTES);
+            assert!(content.len() <= PLAIN.bytes);
             joined += content;
             next = page["next_offset"].as_i64();
         }

@@ -1,7 +1,7 @@
 //! Files as the objects of an S3-compatible bucket, one each, under their own names.
 //!
 //! S3 has no modes and no symlinks, so every file is executable. A folder is a prefix, which an empty
-//! object keeps in being.
+//! object keeps in being: ours, or a console's marker, whose key ends in `/`.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,10 +13,12 @@ use dsh_protocol::files::Kind;
 use dsh_sandbox::file_system::{Edit, FileSystem, Node};
 use dsh_sandbox::{lock, now_ms};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey, AwsAuthorizer};
+use object_store::client::{HttpConnector, HttpRequest, HttpRequestBody, ReqwestConnector};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path as Key;
 use object_store::{ClientOptions, Error, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
@@ -30,7 +32,11 @@ const RETRIES: usize = 2;
 const RETRY_PATIENCE: Duration = Duration::from_secs(5);
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 
-const PARALLEL_COPIES: usize = 8;
+const PARALLEL_REQUESTS: usize = 8;
+
+/// What a signature wants escaped in a path.
+const RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// With none of these, the client would ask an address that only some clouds answer.
 const CREDENTIAL_VARIABLES: [&str; 4] = [
@@ -80,6 +86,11 @@ impl Bucket {
         Ok(Self { name, prefix, endpoint, region })
     }
 
+    fn endpoint(&self) -> String {
+        let aws = format!("https://s3.{}.amazonaws.com", self.region);
+        self.endpoint.as_ref().unwrap_or(&aws).trim_end_matches('/').to_owned()
+    }
+
     /// Fails, saying why, unless the bucket can be listed.
     pub async fn probe(&self) -> io::Result<()> {
         S3::open(self)?.is_prefix("").await.map(drop)
@@ -119,7 +130,6 @@ struct Growing {
 
 impl S3 {
     pub fn open(bucket: &Bucket) -> io::Result<Self> {
-        let options = ClientOptions::new().with_allow_http(true).with_timeout(REQUEST_PATIENCE);
         let retry =
             RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_PATIENCE, ..RetryConfig::default() };
         let mut builder = match tigris_keys() {
@@ -136,11 +146,11 @@ impl S3 {
                 ));
             }
         };
-        let aws = format!("https://s3.{}.amazonaws.com", bucket.region);
-        let endpoint = bucket.endpoint.as_ref().unwrap_or(&aws).trim_end_matches('/');
-        builder = builder.with_endpoint(endpoint).with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
+        let endpoint = bucket.endpoint();
+        builder = builder.with_endpoint(&endpoint).with_config(AmazonS3ConfigKey::S3Endpoint, &endpoint);
         builder = builder.with_bucket_name(&bucket.name).with_region(&bucket.region);
-        let client = builder.with_client_options(options).with_retry(retry).build().map_err(failure)?;
+        let client =
+            builder.with_client_options(client_options()).with_retry(retry).build().map_err(failure)?;
         Ok(Self { client, bucket: bucket.clone(), runtime: Handle::current(), growing: Mutex::default() })
     }
 
@@ -151,28 +161,53 @@ impl S3 {
 
     async fn is_prefix(&self, path: &str) -> io::Result<bool> {
         let prefix = format!("{}/", self.key(path)?);
-        let options = PaginatedListOptions { max_keys: Some(1), ..PaginatedListOptions::default() };
-        let page = self
-            .client
-            .list_paginated(Some(prefix.trim_start_matches('/')), options)
-            .await
-            .map_err(failure)?;
-        Ok(!page.result.objects.is_empty())
+        let mut page_token = None;
+        // A page can be empty and yet not be the last.
+        loop {
+            let options =
+                PaginatedListOptions { max_keys: Some(1), page_token, ..PaginatedListOptions::default() };
+            let page = self
+                .client
+                .list_paginated(Some(prefix.trim_start_matches('/')), options)
+                .await
+                .map_err(failure)?;
+            page_token = page.page_token.filter(|token| !token.is_empty());
+            if !page.result.objects.is_empty() || page_token.is_none() {
+                return Ok(!page.result.objects.is_empty());
+            }
+        }
     }
 
-    /// The object at a path and those below it.
-    async fn objects(&self, key: &Key) -> io::Result<Vec<Key>> {
-        match self.client.head(key).await {
-            Ok(_) => Ok(vec![key.clone()]),
-            Err(Error::NotFound { .. }) => self
-                .client
-                .list(Some(key))
-                .map_ok(|object| object.location)
-                .try_collect()
-                .await
-                .map_err(failure),
+    /// The object at a path, or else those below it. A marker is among them without its slash.
+    async fn objects(&self, path: &str) -> io::Result<Vec<ObjectMeta>> {
+        let key = self.key(path)?;
+        match self.client.head(&key).await {
+            Ok(object) if object.size > 0 || !self.is_prefix(path).await? => Ok(vec![object]),
+            Ok(_) | Err(Error::NotFound { .. }) => {
+                self.client.list(Some(&key)).try_collect().await.map_err(failure)
+            }
             Err(error) => Err(failure(error)),
         }
+    }
+
+    /// Deletes each key with a slash added, which `object_store` cannot name.
+    async fn delete_markers(&self, keys: &[Key]) -> io::Result<()> {
+        let http = ReqwestConnector::default().connect(&client_options()).map_err(failure)?;
+        let delete = async |key: &Key| {
+            let Bucket { name, region, .. } = &self.bucket;
+            let url =
+                format!("{}/{name}/{}/", self.bucket.endpoint(), utf8_percent_encode(key.as_ref(), RESERVED));
+            let mut request = HttpRequest::new(HttpRequestBody::empty());
+            *request.method_mut() = "DELETE".parse().map_err(io::Error::other)?;
+            *request.uri_mut() = url.parse().map_err(io::Error::other)?;
+            let credential = self.client.credentials().get_credential().await.map_err(failure)?;
+            AwsAuthorizer::new(&credential, "s3", region).authorize(&mut request, None);
+            match http.execute(request).await.map_err(io::Error::other)?.status() {
+                status if status.is_success() || status == 404 => Ok(()),
+                status => Err(io::Error::other(format!("S3 failed: {status}"))),
+            }
+        };
+        stream::iter(keys).map(Ok).try_for_each_concurrent(PARALLEL_REQUESTS, delete).await
     }
 
     async fn put(&self, path: &str, data: Vec<u8>) -> io::Result<()> {
@@ -180,8 +215,10 @@ impl S3 {
     }
 
     /// The folder that they leave stays, though it may have been no more than their prefix.
-    async fn delete(&self, path: &str, keys: Vec<Key>) -> io::Result<()> {
+    async fn delete(&self, path: &str, objects: Vec<ObjectMeta>) -> io::Result<()> {
         let top = self.key(path)?;
+        let may_have_markers = objects.iter().any(|object| object.size == 0);
+        let keys: Vec<Key> = objects.into_iter().map(|object| object.location).collect();
         let above = |key: &Key| {
             Vec::from_iter(key.as_ref().match_indices('/').map(|(end, _)| key.as_ref()[..end].to_owned()))
         };
@@ -192,6 +229,10 @@ impl S3 {
         // Some servers have real folders, which outlive their objects.
         let folders: Vec<_> = folders.iter().rev().map(|folder| Ok(Key::parse(folder)?)).collect();
         self.client.delete_stream(stream::iter(folders).boxed()).count().await;
+        if may_have_markers && self.is_prefix(path).await? {
+            let left = self.client.list(Some(&top)).map_ok(|object| object.location);
+            self.delete_markers(&left.try_collect::<Vec<_>>().await.map_err(failure)?).await?;
+        }
         match split(path).0 {
             folder if folder.is_empty() || self.is_prefix(folder).await? => Ok(()),
             folder => self.put(&format!("{folder}/{KEEP}"), Vec::new()).await,
@@ -202,13 +243,23 @@ impl S3 {
     async fn rename(&self, path: &str, to: &str) -> io::Result<()> {
         let from = self.key(path)?;
         let to = self.key(to)?;
-        let keys = self.objects(&from).await?;
-        let copy = async |key: &Key| {
-            let new = Key::parse(format!("{to}{}", &key.as_ref()[from.as_ref().len()..]))?;
-            self.client.copy(key, &new).await
+        let objects = self.objects(path).await?;
+        let copy = async |ObjectMeta { location, size, .. }: &ObjectMeta| {
+            let new = Key::parse(format!("{to}{}", &location.as_ref()[from.as_ref().len()..]))?;
+            match self.client.copy(location, &new).await {
+                // It is a marker.
+                Err(Error::NotFound { .. }) if *size == 0 => {
+                    self.client.put(&new.join(KEEP), Vec::new().into()).await.map(drop)
+                }
+                copied => copied,
+            }
         };
-        stream::iter(&keys).map(Ok).try_for_each_concurrent(PARALLEL_COPIES, copy).await.map_err(failure)?;
-        self.delete(path, keys).await
+        stream::iter(&objects)
+            .map(Ok)
+            .try_for_each_concurrent(PARALLEL_REQUESTS, copy)
+            .await
+            .map_err(failure)?;
+        self.delete(path, objects).await
     }
 
     /// Stores the growing file. If that fails it is kept, for [`FileSystem::flush`] to report.
@@ -301,9 +352,9 @@ impl FileSystem for S3 {
             }
             Edit::MakeFolder => self.runtime.block_on(self.put(&format!("{path}/{KEEP}"), Vec::new())),
             Edit::Link(_) => Err(io::Error::other("S3 storage has no symlinks")),
-            Edit::Remove | Edit::RemoveAll => self
-                .runtime
-                .block_on(async { self.delete(path, self.objects(&self.key(path)?).await?).await }),
+            Edit::Remove | Edit::RemoveAll => {
+                self.runtime.block_on(async { self.delete(path, self.objects(path).await?).await })
+            }
             Edit::Rename(to) => self.runtime.block_on(self.rename(path, text(to)?)),
             Edit::SetMode(_) | Edit::SetTime(_) => Ok(()),
         }
@@ -327,6 +378,10 @@ impl FileSystem for S3 {
     fn is_atomic(&self) -> bool {
         true
     }
+}
+
+fn client_options() -> ClientOptions {
+    ClientOptions::new().with_allow_http(true).with_timeout(REQUEST_PATIENCE)
 }
 
 fn file(size: u64, modified_ms: u64, version: String) -> Node {

@@ -21,7 +21,7 @@ const REUSE_WITHIN: Duration = Duration::from_millis(250);
 
 /// What a task's questions have come to.
 #[derive(Default)]
-struct Dealings {
+struct FileRequests {
     any: bool,
     /// The first limit that it reached. The script may well hide the error.
     limit: Option<String>,
@@ -44,10 +44,10 @@ pub async fn drive(
         has_input: worker.has_input,
         max_memory: max_memory.0,
     };
-    let mut dealings = Dealings::default();
+    let mut file_requests = FileRequests::default();
     let mut sentences = task.kill_reason.subscribe();
     let ended = tokio::select! {
-        outcome = converse(&tasks, &task, &mut worker, &job, follower.as_ref(), &mut dealings) => outcome.map_err(|_| None),
+        outcome = converse(&tasks, &task, &mut worker, &job, follower.as_ref(), &mut file_requests) => outcome.map_err(|_| None),
         () = tokio::time::sleep(start.timeout_ms.map_or(Duration::MAX, Duration::from_millis)) => {
             Err(Some(KillReason { status: Status::TimedOut, note: None }))
         }
@@ -70,9 +70,9 @@ pub async fn drive(
             let _ = follower.try_send(chunk);
         }
     }
-    notes.extend(dealings.limit);
+    notes.extend(file_requests.limit);
     // This also waits out the last question of a worker that was killed.
-    if dealings.any
+    if file_requests.any
         && let Err(why) = questions::flush(&tasks.files).await
     {
         notes.push(why);
@@ -98,7 +98,7 @@ async fn converse(
     worker: &mut Worker,
     job: &Job,
     follower: Option<&Follower>,
-    dealings: &mut Dealings,
+    file_requests: &mut FileRequests,
 ) -> io::Result<Outcome> {
     message::write(&mut worker.line, job).await?;
     loop {
@@ -112,7 +112,7 @@ async fn converse(
                 }
             }
             Report::Ask(path, question) => {
-                dealings.any = true;
+                file_requests.any = true;
                 // On both sides of the change, so that no look at the files falls between it and its count.
                 let writes = task.control().filter(|_| question.changes_files());
                 let count = || writes.iter().for_each(|writes| _ = writes.fetch_add(1, Ordering::SeqCst));
@@ -122,7 +122,7 @@ async fn converse(
                 if let Err(error) = &reply
                     && matches!(error.kind(), io::ErrorKind::QuotaExceeded | io::ErrorKind::StorageFull)
                 {
-                    dealings.limit.get_or_insert_with(|| dsh_protocol::Fault::io(path, error).message);
+                    file_requests.limit.get_or_insert_with(|| dsh_protocol::Fault::io(path, error).message);
                 }
                 let answer = message::encode(&reply.map_err(Into::into) as &Answer)
                     .or_else(|error| message::encode(&Answer::Err(error.into())))?;

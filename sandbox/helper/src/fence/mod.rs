@@ -27,9 +27,9 @@ struct Rule {
     is_for_root: bool,
 }
 
-/// Replaces the rules with those in a file.
-pub fn run(path: &str) -> io::Result<()> {
-    let Fence { ranges, resolvers } = message::read_blocking(&mut fs::File::open(path)?)?;
+/// Replaces the rules with those of a message in hexadecimal.
+pub fn run(encoded: &str) -> io::Result<()> {
+    let Fence { ranges, resolvers } = message::decode(&hex::decode(encoded).map_err(io::Error::other)?)?;
     let for_names = |start, bits, is_for_root| Rule {
         range: AddressRule { start, bits, is_allowed: true },
         is_for_names: true,

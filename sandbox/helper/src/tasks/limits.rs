@@ -17,6 +17,7 @@ static MOST_PROCESSES: Gauge = Gauge::new("pids.max", "pids/pids.max");
 static PROCESSES: Gauge = Gauge::new("pids.current", "pids/pids.current");
 static MOST_MEMORY: Gauge = Gauge::new("memory.max", "memory/memory.limit_in_bytes");
 static MEMORY_EVENTS: Gauge = Gauge::new("memory.events", "memory/memory.oom_control");
+static OOM_GROUP: Gauge = Gauge::new("memory.oom.group", "memory.oom.group");
 static OWN_MEMORY_KILLS: AtomicU64 = AtomicU64::new(0);
 
 /// One of their files. It stays open, since every command reads it.
@@ -48,14 +49,17 @@ pub fn process_limit_if_near() -> Option<u64> {
         .then_some(limit)
 }
 
-/// How many processes the kernel has killed for lack of memory.
+/// How many processes have been killed for lack of memory.
 pub fn memory_kills() -> u64 {
     MEMORY_EVENTS.read("oom_kill ").unwrap_or(0) + OWN_MEMORY_KILLS.load(Ordering::Relaxed)
 }
 
-/// Kills the largest process if all together are over a native sandbox's limit.
+/// Kills the largest process if all together are over a native sandbox's limit, or near one at which the kernel would kill
+/// the whole container, as Kubernetes has it do.
 pub fn watch_memory() {
-    let Some(limit) = LIMITS.map(|limits| limits.memory) else { return };
+    let early_limit =
+        || OOM_GROUP.read("").filter(|is_on| *is_on == 1).and(MOST_MEMORY.read("")).map(|most| most / 8 * 7);
+    let Some(limit) = LIMITS.map(|limits| limits.memory).or_else(early_limit) else { return };
     let processes = Snapshot::take();
     // This counts shared pages again for each process, and the true figure takes longer.
     if processes.all().map(|process| process.resident_pages).sum::<u64>() * rustix::param::page_size() as u64

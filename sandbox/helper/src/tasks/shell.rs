@@ -31,9 +31,10 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 
 /// One spare is enough, until commands follow each other faster than shells can start.
 const RUSH: Duration = Duration::from_millis(50);
-const SPARES_IN_A_RUSH: usize = 4;
+const SPARES_IN_A_RUSH: usize = 2;
 
-/// An answer has this long to reach the client before a new shell competes with it for the processors.
+/// An answer has this long to reach the client before a new shell competes with it for the processors. In a rush the
+/// shell would then start just as the next command does.
 const HEAD_START: Duration = Duration::from_millis(2);
 
 const IDLE_SUPERVISORS: usize = 2;
@@ -128,9 +129,11 @@ impl Shells {
     }
 
     pub async fn prepare_spare(&self, launch: &Launch) {
-        tokio::time::sleep(HEAD_START).await;
         let is_rush =
             lock(&self.last_prepared).replace(Instant::now()).is_some_and(|last| last.elapsed() < RUSH);
+        if !is_rush {
+            tokio::time::sleep(HEAD_START).await;
+        }
         let mut spares = lock(&self.spares);
         while spares.len() < if is_rush { SPARES_IN_A_RUSH } else { 1 }
             && let Ok(shell) = self.spawn(launch, Mode::Pipes)

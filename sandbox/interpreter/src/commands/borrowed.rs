@@ -35,7 +35,7 @@ impl Run<'_> {
 
     /// Complains of the input files that cannot be read. Missing ones are dropped, and folders count as empty.
     /// Returns nothing if none is left.
-    pub async fn sort_out_files(&mut self, escape: Escape) -> Outcome<Option<View>> {
+    pub async fn check_input_files(&mut self, escape: Escape) -> Outcome<Option<View>> {
         let first = self.tool.first_file(&self.arguments);
         let names = self.arguments.operands.split_off(first);
         let mut view = View { escape, ..View::default() };
@@ -72,7 +72,7 @@ impl Run<'_> {
     }
 
     async fn lend_for_files(&mut self, escape: Escape) -> Outcome {
-        match self.sort_out_files(escape).await? {
+        match self.check_input_files(escape).await? {
             Some(view) => self.lend_or_stop(view).await,
             None => Ok(()),
         }
@@ -80,7 +80,7 @@ impl Run<'_> {
 
     /// For a tool that does nothing unless it can read all of its files.
     async fn lend_for_all_files(&mut self, escape: Escape) -> Outcome {
-        match self.sort_out_files(escape).await? {
+        match self.check_input_files(escape).await? {
             Some(view) if self.exit_code == 0 => self.lend_or_stop(view).await,
             _ => Ok(()),
         }
@@ -128,7 +128,7 @@ pub async fn join(run: &mut Run<'_>) -> Outcome {
 }
 
 pub async fn checksum(run: &mut Run<'_>) -> Outcome {
-    let Some(view) = run.sort_out_files(Escape::Nothing).await? else { return Ok(()) };
+    let Some(view) = run.check_input_files(Escape::Nothing).await? else { return Ok(()) };
     let mut files = Vec::new();
     for name in &run.arguments.operands {
         files.extend((!run.is_folder(name).await).then(|| name.clone()));
@@ -246,7 +246,7 @@ pub async fn od(run: &mut Run<'_>) -> Outcome {
 
 pub async fn paste(run: &mut Run<'_>) -> Outcome {
     let count = run.arguments.operands.len();
-    match run.sort_out_files(Escape::Invalid).await? {
+    match run.check_input_files(Escape::Invalid).await? {
         Some(view) if run.has("s") || run.arguments.operands.len() == count => run.lend(view).await.map(drop),
         _ => Ok(()),
     }

@@ -24,6 +24,23 @@ mod linux {
     /// More than the queue holds by default. A writer that keeps ahead of this cannot hold the reader for ever.
     const MAX_EVENTS: usize = 100_000;
 
+    /// On these inotify misses what is written elsewhere.
+    const SHARED_FILE_SYSTEMS: [u32; 13] = [
+        0x6969,      // NFS
+        0x517B,      // SMB
+        0xFF53_4D42, // CIFS
+        0xFE53_4D42, // SMB 2
+        0x00C3_6400, // Ceph
+        0x0102_1997, // 9p
+        0x5346_414F, // AFS
+        0x6B41_4653, // kAFS
+        0x7461_636F, // OCFS2
+        0x0116_1970, // GFS2
+        0x0BD0_0BD0, // Lustre
+        0x786F_4256, // VirtualBox
+        0x6573_5546, // FUSE, as in sshfs and virtiofs
+    ];
+
     pub struct Watcher {
         queue: OwnedFd,
         /// A folder that is moved keeps its watch, and gets its new path when it is listed again.
@@ -39,6 +56,9 @@ mod linux {
         }
 
         pub fn add(&mut self, folder: &Dir, path: &Path) -> io::Result<()> {
+            if SHARED_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(folder)?.f_type as u32)) {
+                return Err(io::Error::other("others may write to its file system unseen"));
+            }
             let wanted = WatchFlags::CREATE
                 | WatchFlags::DELETE
                 | WatchFlags::MOVE
