@@ -44,13 +44,12 @@ pub fn with_notes(body: &str, notes: &[String]) -> String {
     format!("{body}{gap}[{}]", notes.join(" "))
 }
 
-/// As many of `lines` as fit in a reply.
-pub fn fitting(lines: impl Iterator<Item = String>) -> Vec<String> {
-    let room = reply_bytes();
+/// How many of `lines` fit in `room` bytes, each with its line break.
+pub fn fitting(lines: &[String], room: usize) -> usize {
     let mut used = 0;
-    let fits = |line: &String| {
+    let fits = |line: &&String| {
         used += line.len() + 1;
         used <= room
     };
-    lines.take_while(fits).collect()
+    lines.iter().take_while(fits).count()
 }

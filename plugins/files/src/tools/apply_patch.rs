@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::{look_alike, retry};
 use crate::patch::{self, Disk, Operation, Section};
-use crate::wording::{count, fitting, visible, with_notes};
+use crate::wording::{count, fitting, reply_bytes, visible, with_notes};
 
 #[derive(Deserialize)]
 pub struct Arguments {
@@ -48,8 +48,8 @@ pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
 }
 
 fn reply(sections: &[Section]) -> Reply {
-    let (lines, files): (Vec<_>, Vec<_>) = sections.iter().map(summary).unzip();
-    let lines = fitting(lines.into_iter());
+    let (mut lines, files): (Vec<String>, Vec<Value>) = sections.iter().map(summary).unzip();
+    lines.truncate(fitting(&lines, reply_bytes()));
     let unlisted = sections.len() - lines.len();
     let note = (unlisted > 0).then(|| format!("Also applied: {}.", count(unlisted, "more file")));
     Reply::new(with_notes(&lines.join("\n"), note.as_slice()), json!({ "files": files }))

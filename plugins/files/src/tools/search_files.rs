@@ -7,9 +7,9 @@ use dsh_sdk::{Project, Reply, Result, Value, json};
 use serde::Deserialize;
 
 use super::look_alike;
-use crate::wording::{count, reply_bytes, visible, with_notes};
+use crate::wording::{count, fitting, reply_bytes, visible, with_notes};
 
-const HITS: u32 = 200;
+const DEFAULT_HITS: u32 = 200;
 
 #[derive(Deserialize)]
 pub struct Arguments {
@@ -38,16 +38,17 @@ pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
         path: given(path).unwrap_or_else(|| ".".to_owned()),
         pattern: given(pattern),
         glob: given(glob),
-        limit: limit.unwrap_or(HITS),
+        limit: limit.unwrap_or(DEFAULT_HITS),
     };
     let options = SearchOptions { context: if files_only { 0 } else { context }, first_only: files_only };
     let (mut found, around) = files::search_with(project, &query, options)
         .map_err(|error| look_alike::explain(project, &query.path, error))?;
     if files_only {
+        // Line 0 stands for the file itself, as in a search with no pattern.
         found.hits.iter_mut().for_each(|hit| hit.line = 0);
     }
-    let is_deliberate = limit.is_some() || context > 0 || files_only;
-    Ok(reply(&found, &passages(&found.hits, &around, options.context.into()), is_deliberate))
+    let may_sample = limit.is_none() && context == 0 && !files_only;
+    Ok(reply(&found, &passages(&found.hits, &around, options.context.into()), may_sample))
 }
 
 /// A line between two hits goes with the first, if it is near enough.
@@ -62,23 +63,17 @@ fn passages<'a>(hits: &'a [Hit], around: &'a [Hit], reach: u64) -> Vec<Passage<'
     hits.iter().map(passage).collect()
 }
 
-fn reply(found: &Found, passages: &[Passage], is_deliberate: bool) -> Reply {
+fn reply(found: &Found, passages: &[Passage], may_sample: bool) -> Reply {
     let texts: Vec<String> = passages.iter().map(Passage::text).collect();
-    let fitting = |room: usize| {
-        let ends = texts.iter().scan(0, |end, text| {
-            *end += text.len() + 1;
-            Some(*end)
-        });
-        ends.take_while(|end| *end <= room).count().max(1).min(texts.len())
-    };
-    let kept = fitting(reply_bytes());
+    let within = |room: usize| fitting(&texts, room).max(1).min(texts.len());
+    let kept = within(reply_bytes());
     // A search that finds this much is mostly made again, more narrowly, so a sample will do.
-    let is_flood = !is_deliberate && fitting(reply_bytes() / 4) < texts.len();
-    let shown = if is_flood { fitting(reply_bytes() / 10) } else { kept };
+    let is_flood = may_sample && within(reply_bytes() / 4) < texts.len();
+    let shown = if is_flood { within(reply_bytes() / 10) } else { kept };
 
-    let for_programs = notes(found, kept, is_deliberate);
+    let for_programs = notes(found, kept, may_sample);
     Reply::new(
-        with_notes(&texts[..shown].join("\n"), &notes(found, shown, is_deliberate)),
+        with_notes(&texts[..shown].join("\n"), &notes(found, shown, may_sample)),
         json!({
             "hits": passages[..kept].iter().map(Passage::fields).collect::<Value>(),
             "complete": found.complete && kept == texts.len(),
@@ -88,13 +83,13 @@ fn reply(found: &Found, passages: &[Passage], is_deliberate: bool) -> Reply {
     )
 }
 
-fn notes(found: &Found, shown: usize, is_deliberate: bool) -> Vec<String> {
+fn notes(found: &Found, shown: usize, may_sample: bool) -> Vec<String> {
     const NARROW: &str = "Narrow the pattern, glob or path";
     let mut notes = Vec::new();
     if shown < found.hits.len() {
         let files: BTreeSet<&str> = found.hits.iter().map(|hit| &*hit.path).collect();
         let more = if found.complete { "" } else { "over " };
-        let advice = if is_deliberate { "" } else { ", or pass files_only or limit" };
+        let advice = if may_sample { ", or pass files_only or limit" } else { "" };
         let total = format!("{} in {}", count(found.hits.len(), "hit"), count(files.len(), "file"));
         notes.push(format!("Showing {shown} of {more}{total}. {NARROW}{advice}."));
     } else if !found.complete {
@@ -150,16 +145,16 @@ mod tests {
     #[test]
     fn says_what_was_found_and_what_was_not_searched() {
         let flood = vec![hit(1, &"x".repeat(992)); 200];
-        for (hits, complete, unreadable, is_deliberate, expected) in [
-            (vec![hit(3, "x --dry-run"), hit(4, "y")], true, 0, false, "a.sh:3:x --dry-run\na.sh:4:y"),
-            (vec![hit(0, "")], true, 2, false, "a.sh\n[2 paths could not be read"),
-            (vec![], true, 0, false, "[No matches."),
-            (vec![], false, 0, false, "[Stopped after 0 hits;"),
-            (flood.clone(), true, 0, true, "x\n[Showing 30 of 200 hits in 1 file."),
-            (flood, false, 0, false, "x\n[Showing 3 of over 200 hits in 1 file."),
+        for (hits, complete, unreadable, may_sample, expected) in [
+            (vec![hit(3, "x --dry-run"), hit(4, "y")], true, 0, true, "a.sh:3:x --dry-run\na.sh:4:y"),
+            (vec![hit(0, "")], true, 2, true, "a.sh\n[2 paths could not be read"),
+            (vec![], true, 0, true, "[No matches."),
+            (vec![], false, 0, true, "[Stopped after 0 hits;"),
+            (flood.clone(), true, 0, false, "x\n[Showing 30 of 200 hits in 1 file."),
+            (flood, false, 0, true, "x\n[Showing 3 of over 200 hits in 1 file."),
         ] {
             let found = Found { hits, complete, unreadable };
-            let text = reply(&found, &passages(&found.hits, &[], 0), is_deliberate).text;
+            let text = reply(&found, &passages(&found.hits, &[], 0), may_sample).text;
             assert!(text.contains(expected), "{text}");
         }
     }

@@ -3,11 +3,12 @@
 use dsh_sdk::files::{Entry, Kind, Listing};
 use dsh_sdk::{Reply, Value, json};
 
-use crate::wording::{fitting, visible, with_notes};
+use crate::wording::{fitting, reply_bytes, visible, with_notes};
 
 /// Shows a listing that begins after `skipped` entries.
 pub fn reply(listing: &Listing, skipped: u64) -> Reply {
-    let lines = fitting(listing.entries.iter().map(line));
+    let mut lines: Vec<String> = listing.entries.iter().map(line).collect();
+    lines.truncate(fitting(&lines, reply_bytes()));
     let total = listing.total;
     let end = skipped + lines.len() as u64;
     let next_offset = (end < total).then_some(end);
