@@ -87,12 +87,7 @@ fn page(arguments: &Arguments, project: &Project, head: Contents) -> Result<Repl
     let Arguments { path, offset, .. } = arguments;
     let encoding = Encoding::detect(&head.data);
     let size = head.info.size;
-    // Nobody reads such a file from end to end, so the first look is a short one.
-    let is_first_look = !reaches_end(&head) && *offset == 0 && arguments.length.is_none();
-    let short = reply_bytes() / 8;
-    let holds_a_line = head.data.iter().take(short).any(|byte| *byte == b'\n');
-    let bytes = if is_first_look && holds_a_line { short } else { reply_bytes() };
-    let layout = Layout { lines: arguments.length(), bytes, is_numbered: arguments.line_numbers };
+    let layout = layout(arguments, &head);
     let show = |window: Window| Ok(window.reply(layout, encoding, size));
     if reaches_end(&head) {
         return show(Window::of_whole(&Document::decode(&head.data).text, *offset));
@@ -109,6 +104,15 @@ fn page(arguments: &Arguments, project: &Project, head: Contents) -> Result<Repl
     }
     let part = files::read(project, path, start, WINDOW_BYTES)?;
     show(Window { text: &part.data, offset: *offset, reaches_end: reaches_end(&part), total_lines: None })
+}
+
+fn layout(arguments: &Arguments, head: &Contents) -> Layout {
+    // Nobody reads a file of more than a window from end to end, so the first look is a short one.
+    let is_first_look = !reaches_end(head) && arguments.offset == 0 && arguments.length.is_none();
+    let short = reply_bytes() / 8;
+    let holds_a_line = head.data.iter().take(short).any(|byte| *byte == b'\n');
+    let bytes = if is_first_look && holds_a_line { short } else { reply_bytes() };
+    Layout { lines: arguments.length(), bytes, is_numbered: arguments.line_numbers }
 }
 
 fn list(arguments: &Arguments, project: &Project) -> Result<Reply> {

@@ -34,20 +34,18 @@ impl<'a> Window<'a> {
 
     /// Shows a page of a file of `size` bytes.
     pub fn reply(&self, layout: Layout, encoding: Encoding, size: u64) -> Reply {
-        Window { text: &masked(self.text), ..*self }.reply_as_it_is(layout, encoding, size)
-    }
-
-    fn reply_as_it_is(&self, layout: Layout, encoding: Encoding, size: u64) -> Reply {
-        let page = Page::fill(self.text, layout, self.offset.saturating_add((self.offset >= 0).into()));
-        let next_offset = self.next_offset(&page);
+        let text = masked(self.text);
+        let window = Window { text: &text, ..*self };
+        let page = Page::fill(window.text, layout, window.first_number());
+        let next_offset = window.next_offset(&page);
         let mut notes = Vec::new();
         if encoding.is_utf16() {
             notes.push(format!("Encoding: {}.", encoding.name()));
         }
-        if needs_escape(&self.text[..page.shown_bytes]) {
+        if needs_escape(&window.text[..page.shown_bytes]) {
             notes.push("Bytes that are not valid text are shown as \\xNN.".to_owned());
         }
-        notes.extend(self.extent(&page, next_offset.is_some()));
+        notes.extend(window.extent(&page, next_offset.is_some()));
         notes.extend(next_offset.map(|next| format!("Continue with offset={next}.")));
         Reply::new(
             with_notes(&page.content, &notes),
@@ -56,14 +54,19 @@ impl<'a> Window<'a> {
                 "content": page.content,
                 "size": size,
                 "encoding": encoding.name(),
-                "offset": self.offset,
+                "offset": window.offset,
                 "lines": page.lines,
-                "total_lines": self.total_lines,
+                "total_lines": window.total_lines,
                 "next_offset": next_offset,
                 "line_cut": page.is_cut(),
                 "note": (!notes.is_empty()).then(|| notes.join(" ")),
             }),
         )
+    }
+
+    /// Lines are numbered from 1, or back from -1 if only their distance from the end is known.
+    fn first_number(&self) -> i64 {
+        if self.offset < 0 { self.offset } else { self.offset.saturating_add(1) }
     }
 
     fn next_offset(&self, page: &Page) -> Option<i64> {
@@ -82,13 +85,14 @@ impl<'a> Window<'a> {
                 None => "The offset is past the end. A negative offset reads the last lines.".to_owned(),
             });
         }
-        let first = self.offset;
-        let last = self.offset + page.lines as i64 - 1;
-        let (first, last, of) = match (first < 0, self.total_lines) {
-            (true, _) => (-first, -last, " from the end".to_owned()),
-            (false, Some(total)) => (first + 1, last + 1, format!(" of {total}")),
-            (false, None) => (first + 1, last + 1, String::new()),
+        let first = self.first_number();
+        let last = first + page.lines as i64 - 1;
+        let of = match self.total_lines {
+            _ if first < 0 => " from the end".to_owned(),
+            Some(total) => format!(" of {total}"),
+            None => String::new(),
         };
+        let [first, last] = if first < 0 { [-first, -last] } else { [first, last] };
         if page.is_cut() {
             let shown = page.shown_bytes;
             return Some(format!(
