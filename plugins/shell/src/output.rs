@@ -52,11 +52,7 @@ impl Output {
         }
 
         // Errors matter most, and are easily buried in the middle of other output.
-        let stderr_budget = budget / 5;
-        let wants_stderr = (1..=stderr_budget as u64).contains(&task.stderr_size);
-        let errors =
-            wants_stderr.then(|| pieces(project, task, offset..size, Some(Channel::Stderr))).transpose()?;
-        let errors = errors.map(|(errors, _)| errors).filter(|errors| length(errors) <= stderr_budget);
+        let errors = whole_stderr(project, task, offset, budget / 5)?;
         if errors.is_some() {
             head.retain(|piece| piece.channel == Channel::Stdout);
             tail.retain(|piece| piece.channel == Channel::Stdout);
@@ -86,14 +82,10 @@ impl Output {
 
     /// As much as fits, going forward from `offset`.
     pub fn page(project: &Project, task: &Task, offset: u64) -> Result<Self> {
-        let mut output = Self::default();
-        let first_kept = process::read(project, &task.id, offset, offset.saturating_add(1), None)?;
-        let mut start = offset;
-        if first_kept.is_empty() && offset < task.output_size {
-            let later = process::read(project, &task.id, offset, task.output_size, None)?;
-            start = later.first().map_or(task.output_size, |chunk| chunk.offset);
-            output.omitted = start - offset;
-            let omitted = output.omitted;
+        let start = first_kept(project, task, offset)?;
+        let omitted = start - offset;
+        let mut output = Self { omitted, ..Self::default() };
+        if omitted > 0 {
             output.mark(
                 Channel::Stdout,
                 &format!("{omitted} bytes are gone: a long log keeps only its start and its end"),
@@ -128,6 +120,25 @@ pub fn end_line(text: &mut String) {
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }
+}
+
+/// All of standard error from `offset`, if the task has written some and it fits in `budget`.
+fn whole_stderr(project: &Project, task: &Task, offset: u64, budget: usize) -> Result<Option<Vec<Piece>>> {
+    if !(1..=budget as u64).contains(&task.stderr_size) {
+        return Ok(None);
+    }
+    let (errors, _) = pieces(project, task, offset..task.output_size, Some(Channel::Stderr))?;
+    Ok((length(&errors) <= budget).then_some(errors))
+}
+
+/// `offset` itself or, if it is in the gap of a long log, the end of that gap.
+fn first_kept(project: &Project, task: &Task, offset: u64) -> Result<u64> {
+    let is_kept = !process::read(project, &task.id, offset, offset.saturating_add(1), None)?.is_empty();
+    if is_kept || offset >= task.output_size {
+        return Ok(offset);
+    }
+    let later = process::read(project, &task.id, offset, task.output_size, None)?;
+    Ok(later.first().map_or(task.output_size, |chunk| chunk.offset))
 }
 
 /// The text in a range of the output, and the offset up to which it goes.
