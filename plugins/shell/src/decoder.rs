@@ -228,35 +228,46 @@ mod tests {
         prop::collection::vec(prop_oneof![4 => common, 1 => any::<u8>()], 0..80)
     }
 
+    fn config() -> Config {
+        Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    }
+
+    fn is_unsafe(character: char) -> bool {
+        character.is_control() && character != '\n' && character != '\t'
+    }
+
     proptest! {
-            #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(config())]
 
-            #[test]
-            fn any_bytes_give_safe_text_that_covers_them_all(bytes in noise()) {
-                let (pieces, held) = decode(&[stdout(0, &bytes)], CLOSED);
-                let mut offset = 0;
-                for piece in &pieces {
-                    prop_assert_eq!(piece.start, offset);
-                    prop_assert!(!piece.text.replace("\r\n", "").contains(|c: char| c.is_control() && c != '\n' && c != '\t'));
-                    offset = piece.end;
-                }
-                prop_assert_eq!((offset, held), (bytes.len() as u64, None));
+        #[test]
+        fn any_bytes_give_safe_text_that_covers_them_all(bytes in noise()) {
+            let (pieces, held) = decode(&[stdout(0, &bytes)], CLOSED);
+            let mut offset = 0;
+            for piece in &pieces {
+                prop_assert_eq!(piece.start, offset);
+                prop_assert!(!piece.text.replace("\r\n", "").contains(is_unsafe));
+                offset = piece.end;
             }
-
-            #[test]
-            fn where_chunks_break_makes_no_difference(bytes in noise(), cut: prop::sample::Index) {
-                let (first, second) = bytes.split_at(cut.index(bytes.len() + 1));
-                let split = [stdout(0, first), stdout(first.len(), second)];
-                prop_assert_eq!(decode(&split, CLOSED), decode(&[stdout(0, &bytes)], CLOSED));
-            }
-
-            #[test]
-            fn reading_on_from_any_cut_loses_no_character(source in "[a \n\té€😀]{0,1500}", cut: prop::sample::Index) {
-    let bytes = source.as_bytes();
-    let open = Options { open_ended: true, ..CLOSED };
-                let first = [stdout(0, &bytes[..cut.index(bytes.len() + 1)])];
-                let next = decode(&first, open).1.map_or(first[0].data.len(), |held| held as usize);
-                prop_assert_eq!(text(&first, open) + &text(&[stdout(next, &bytes[next..])], CLOSED), source);
-            }
+            prop_assert_eq!((offset, held), (bytes.len() as u64, None));
         }
+
+        #[test]
+        fn where_chunks_break_makes_no_difference(bytes in noise(), cut: prop::sample::Index) {
+            let (first, second) = bytes.split_at(cut.index(bytes.len() + 1));
+            let split = [stdout(0, first), stdout(first.len(), second)];
+            prop_assert_eq!(decode(&split, CLOSED), decode(&[stdout(0, &bytes)], CLOSED));
+        }
+
+        #[test]
+        fn reading_on_from_any_cut_loses_no_character(
+            source in "[a \n\té€😀]{0,1500}",
+            cut: prop::sample::Index
+        ) {
+            let bytes = source.as_bytes();
+            let open = Options { open_ended: true, ..CLOSED };
+            let first = [stdout(0, &bytes[..cut.index(bytes.len() + 1)])];
+            let next = decode(&first, open).1.map_or(first[0].data.len(), |held| held as usize);
+            prop_assert_eq!(text(&first, open) + &text(&[stdout(next, &bytes[next..])], CLOSED), source);
+        }
+    }
 }
