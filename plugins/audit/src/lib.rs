@@ -1,6 +1,7 @@
 //! The `audit` plugin: notes and the audit trail.
 
 mod event;
+mod selectors;
 mod stats;
 
 use dsh_sdk::trace::{self, Query};
@@ -47,7 +48,7 @@ fn read_traces(args: ReadTraces, project: &Project) -> Result<Reply> {
     let limit = args.limit.unwrap_or(20).min(MAX_LIMIT) as u32;
     let search = args.search.filter(|search| !search.trim().is_empty());
     let words = search.iter().flat_map(|search| search.split_whitespace()).map(str::to_lowercase).collect();
-    let selectors = event::selectors(args.r#type.as_deref(), search.is_some());
+    let selectors = selectors::of_type(args.r#type.as_deref(), search.is_some());
     let found = trace::read(project, &Query { selectors, search, skip: args.skip, limit: limit + 1 })?;
 
     let asked = |field: &str| args.fields.as_ref().map(|fields| fields.iter().any(|each| each == field));

@@ -5,6 +5,7 @@ mod output;
 mod report;
 mod sessions;
 mod tasks;
+mod whoami;
 
 dsh_sdk::plugin!("../plugin.json", {
     "bash" => tasks::bash,
@@ -14,5 +15,5 @@ dsh_sdk::plugin!("../plugin.json", {
     "list_sessions" => sessions::list_sessions,
     "get_session_state" => sessions::get_session_state,
     "destroy_session" => sessions::destroy_session,
-    "whoami" => sessions::whoami,
+    "whoami" => whoami::run,
 });
