@@ -1,6 +1,7 @@
 //! What a fresh agent needs in order to take up a project. A part that cannot be had is left out.
 
-use dsh_sdk::checkpoints::{self, Checkpoint};
+use dsh_sdk::checkpoints;
+use dsh_sdk::ports::Port;
 use dsh_sdk::projects::{self, Service, State, Summary};
 use dsh_sdk::trace::{self, Query, Selector};
 use dsh_sdk::{Project, Value, json, plugins, process};
@@ -14,6 +15,9 @@ const LOG_LINES: usize = 10;
 
 /// Of tools, tasks and ports.
 const MOST_LISTED: usize = 20;
+
+/// One thing in a list, as text and as JSON.
+type Item = (String, Value);
 
 pub fn add(project: &Project, summary: &Summary, lines: &mut Vec<String>, fields: &mut Value) {
     fields["agents_md"] = json!(summary.has_agents_file);
@@ -32,7 +36,7 @@ pub fn add(project: &Project, summary: &Summary, lines: &mut Vec<String>, fields
         plugins::list(project).unwrap_or_default().into_iter().filter(|tool| tool.origin == "authored");
     let changes = checkpoints::list(project, 0, CHANGES).unwrap_or_default();
 
-    let mut section = |name: &str, heading: &str, mut items: Vec<(String, Value)>| {
+    let mut section = |name: &str, heading: &str, mut items: Vec<Item>| {
         let more = items.len().saturating_sub(MOST_LISTED);
         items.truncate(MOST_LISTED);
         lines.extend((!items.is_empty()).then(|| format!("{heading}:")));
@@ -44,47 +48,44 @@ pub fn add(project: &Project, summary: &Summary, lines: &mut Vec<String>, fields
         );
         fields[name] = items.into_iter().map(|(_, json)| json).collect();
     };
-    let service = |Service { name, what, state, log }: Service| {
-        let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
-        let shown = if state == "running" { HEALTHY_LOG_LINES } else { LOG_LINES };
-        let end: String = lines[lines.len().saturating_sub(shown)..]
-            .iter()
-            .map(|line| format!("\n    {}", cut(line, 200)))
-            .collect();
-        (
-            format!("{name} ({what}): {state}{end}"),
-            json!({ "name": name, "runs": what, "state": state, "log": log }),
-        )
-    };
     let services = projects::services(project).unwrap_or_default();
     section("services", "Services, reached by name", services.into_iter().map(service).collect());
     section("notes", "Latest notes", notes(project, &["user", "agent"], NOTES, NOTE_CHARS));
-    let tool = |tool: plugins::Tool| {
-        let description = cut(tool.description.lines().next().unwrap_or_default(), 80);
-        (format!("{}: {description}", tool.name), json!({ "name": tool.name, "description": description }))
-    };
     section("tools", "Tools written here", tools.map(tool).collect());
-    let task = |task: &process::Task| {
-        (
-            format!("{}: {}", task.id, cut(&task.command, 80)),
-            json!({ "task_id": task.id, "command": task.command }),
-        )
-    };
     section("tasks", "Running tasks", tasks.iter().map(task).collect());
-    let port = |port: &dsh_sdk::ports::Port| {
-        let text = format!("{} at {}", port.port, port.url.as_deref().unwrap_or("no host address"));
-        (text, json!({ "port": port.port, "host_port": port.host_port, "url": port.url }))
-    };
     section("ports", "Ports", ports.iter().map(port).collect());
-    section(
-        "recent_changes",
-        "Latest checkpoints",
-        changes.iter().map(|each: &Checkpoint| (each.to_text(), each.to_json())).collect(),
-    );
+    let changes = changes.iter().map(|each| (each.to_text(), each.to_json()));
+    section("recent_changes", "Latest checkpoints", changes.collect());
 }
 
-/// The newest first, as text and as JSON.
-fn notes(project: &Project, types: &[&str], limit: u32, chars: usize) -> Vec<(String, Value)> {
+fn service(Service { name, what, state, log }: Service) -> Item {
+    let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    let shown = if state == "running" { HEALTHY_LOG_LINES } else { LOG_LINES };
+    let end: String = lines[lines.len().saturating_sub(shown)..]
+        .iter()
+        .map(|line| format!("\n    {}", cut(line, 200)))
+        .collect();
+    let text = format!("{name} ({what}): {state}{end}");
+    (text, json!({ "name": name, "runs": what, "state": state, "log": log }))
+}
+
+fn tool(tool: plugins::Tool) -> Item {
+    let description = cut(tool.description.lines().next().unwrap_or_default(), 80);
+    (format!("{}: {description}", tool.name), json!({ "name": tool.name, "description": description }))
+}
+
+fn task(task: &process::Task) -> Item {
+    let text = format!("{}: {}", task.id, cut(&task.command, 80));
+    (text, json!({ "task_id": task.id, "command": task.command }))
+}
+
+fn port(port: &Port) -> Item {
+    let text = format!("{} at {}", port.port, port.url.as_deref().unwrap_or("no host address"));
+    (text, json!({ "port": port.port, "host_port": port.host_port, "url": port.url }))
+}
+
+/// The newest first.
+fn notes(project: &Project, types: &[&str], limit: u32, chars: usize) -> Vec<Item> {
     let selectors = types
         .iter()
         .map(|kind| Selector { action: "trace.note".to_owned(), subject: Some((*kind).to_owned()) })
