@@ -114,12 +114,13 @@ fn restore_checkpoint(args: Restore, project: &Project) -> Result<Reply> {
         })
     };
     let cache = |Change { path, change, .. }: &Change| json!({ "path": path, "change": change });
+    let tasks = ended_tasks.iter().map(|(id, command)| json!({ "task_id": id, "command": command }));
     let fields = json!({
         "restored": restored,
         "whole": whole,
         "not_restored": exceptions.iter().map(exception).collect::<Value>(),
         "caches_not_restored": caches.iter().map(cache).collect::<Value>(),
-        "ended_tasks": ended_tasks.iter().map(|(id, command)| json!({ "task_id": id, "command": command })).collect::<Value>(),
+        "ended_tasks": tasks.collect::<Value>(),
         "checkpoint_id": undo,
     });
     Ok(Reply::new(lines.join("\n"), fields).failed_if(!exceptions.is_empty()))

@@ -65,7 +65,8 @@ pub fn merge_project(args: Arguments, project: &Project) -> Result<Reply> {
         checkpoints::merge(project, &args.paths.unwrap_or_default(), args.markers.unwrap_or(false))?;
     let mut lines = vec![match &undo {
         _ if !done => format!(
-            "Nothing was merged. Pass markers=true and resolve the conflicts in `{parent}`, or name the other files in paths."
+            "Nothing was merged. Pass markers=true and resolve the conflicts in `{parent}`, \
+             or name the other files in paths."
         ),
         None => format!("No file in `{parent}` had to change."),
         Some(undo) => format!("Merged into `{parent}`. To undo it there: checkpoint_id={}", undo.id),
@@ -76,7 +77,12 @@ pub fn merge_project(args: Arguments, project: &Project) -> Result<Reply> {
     }));
     lines.extend(remarks(if done { "To resolve" } else { "Conflict" }, &conflicts));
     lines.extend(remarks("Left out", &left_out));
-    let mut fields = json!({ "parent": parent, "merged": done, "conflicts": to_json(&conflicts), "left_out": to_json(&left_out) });
+    let mut fields = json!({
+        "parent": parent,
+        "merged": done,
+        "conflicts": to_json(&conflicts),
+        "left_out": to_json(&left_out),
+    });
     if let Some(undo) = &undo {
         fields["checkpoint_id"] = json!(undo.id);
         fields["changed_files"] = undo.to_json()["changed_files"].take();
@@ -85,7 +91,7 @@ pub fn merge_project(args: Arguments, project: &Project) -> Result<Reply> {
 }
 
 fn first<T>(all: &[T], most: usize, line: impl Fn(&T) -> String) -> Vec<String> {
-    let more = all.len().checked_sub(most + 1).map(|rest| format!("[and {} more]", rest + 1));
+    let more = (all.len() > most).then(|| format!("[and {} more]", all.len() - most));
     all.iter().take(most).map(line).chain(more).collect()
 }
 

@@ -27,7 +27,8 @@ def import_tool() -> ModuleType:
         print(REPORT_MARK, failure.describe(error), REPORT_MARK, sep="", file=sys.stderr, flush=True)
         raise
 
-    pending, seen = [*library.LAZY_MODULES, *_authored_imports()], set()
+    pending = [*library.LAZY_MODULES, *_authored_imports()]
+    seen: set[str] = set()
     while pending:
         library.preload(pending)
         seen.update(pending)

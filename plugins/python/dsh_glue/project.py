@@ -256,7 +256,9 @@ class Project:
         gap = DshError(
             f"The command wrote {task.output_size} bytes, more than its log keeps. Send the output to a file."
         )
-        stdout, stderr, offset = bytearray(), bytearray(), 0
+        stdout = bytearray()
+        stderr = bytearray()
+        offset = 0
         while offset < task.output_size:
             chunks = self._ask(process.read, task.id, offset, task.output_size, None)
             if not chunks:
