@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::*;
 
@@ -73,9 +74,9 @@ fn recovery_leaves_the_old_files_or_the_new_ones() {
         let old = tree(root.path());
         let journal = Journal::new(state.path().into());
         let mut passed = 0..;
-        let mut checkpoint =
+        let mut kill_point =
             || if passed.next() == Some(stop_at) { Err(Fault::failed("killed")) } else { Ok(()) };
-        let finished = journal.attempt(&steps, &mut checkpoint).is_ok();
+        let finished = journal.attempt(&steps, &mut kill_point).is_ok();
 
         journal.recover().unwrap();
         let recovered = tree(root.path());
@@ -108,9 +109,9 @@ fn recovery_leaves_what_is_renamed_whole_under_one_name() {
         ];
         let journal = Journal::new(state.path().into());
         let mut passed = 0..;
-        let mut checkpoint =
+        let mut kill_point =
             || if passed.next() == Some(stop_at) { Err(Fault::failed("killed")) } else { Ok(()) };
-        let finished = journal.attempt(&steps, &mut checkpoint).is_ok();
+        let finished = journal.attempt(&steps, &mut kill_point).is_ok();
         let is_done = state.path().join(DONE).exists();
 
         journal.recover().unwrap();
