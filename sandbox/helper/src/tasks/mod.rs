@@ -4,6 +4,7 @@ mod activity;
 mod driver;
 mod input;
 mod limits;
+mod pool;
 mod shell;
 mod stream;
 mod supervisor;
@@ -24,7 +25,8 @@ use crate::sessions::ShellState;
 use crate::user::User;
 use driver::Driver;
 pub use limits::watch_memory;
-use shell::{Control, Mode, Shells};
+use pool::ShellPool;
+use shell::{Control, Mode};
 pub use supervisor::supervise;
 
 type Task = dsh_sandbox::Task<Control>;
@@ -33,7 +35,7 @@ type TaskTable = dsh_sandbox::TaskTable<Control, ShellState>;
 pub struct Tasks {
     pub table: Arc<TaskTable>,
     pub reclaimer: Reclaimer,
-    shells: Shells,
+    shells: ShellPool,
 }
 
 impl Tasks {
@@ -43,7 +45,7 @@ impl Tasks {
         Arc::new(Self {
             table: TaskTable::open(state, &cause),
             reclaimer: Reclaimer::new(user),
-            shells: Shells::new(user, user_name),
+            shells: ShellPool::new(user, user_name),
         })
     }
 
