@@ -21,7 +21,7 @@ pub fn open(forwards: &[(String, SocketAddrV4)]) -> Result<(), Fault> {
             proxy::listener()?;
             // A server of the sandbox's own may have the port on all addresses. A later command tries again.
             let Ok(listener) = proxy::bind((*address).into()) else { continue };
-            furnish::name_address(name, *address.ip());
+            furnish::add_to_hosts(name, *address.ip());
             tokio::spawn(serve(listener, format!("{name}:{}", address.port())));
             open.insert(*address);
         }
@@ -29,7 +29,7 @@ pub fn open(forwards: &[(String, SocketAddrV4)]) -> Result<(), Fault> {
     Ok(())
 }
 
-pub fn is_one(address: &SocketAddr) -> bool {
+pub fn listens_at(address: &SocketAddr) -> bool {
     matches!(address, SocketAddr::V4(address) if lock(&OPEN).contains(address))
 }
 

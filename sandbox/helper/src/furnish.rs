@@ -33,20 +33,17 @@ static HOST_NAMES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 pub fn run(Furnish { certificates, git_identity, host_names }: Furnish) -> u64 {
     let bundle = trust(&certificates);
     // An image that names a file of its own keeps what is in that.
-    let file_for = |name: &str| match std::env::var_os(name)
-        .map(PathBuf::from)
-        .filter(|own| Some(own) != bundle.as_ref())
-    {
-        Some(own) => publish(
-            &format!("{name}.crt"),
-            &format!("{}\n{certificates}", fs::read_to_string(own).unwrap_or_default()),
-        ),
-        None => bundle.clone(),
+    let file_for = |name: &str| match std::env::var_os(name).map(PathBuf::from) {
+        Some(own) if Some(&own) != bundle.as_ref() => {
+            let present = fs::read_to_string(own).unwrap_or_default();
+            publish(&format!("{name}.crt"), &format!("{present}\n{certificates}"))
+        }
+        _ => bundle.clone(),
     };
     let mut variables: Vec<_> =
         CERTIFICATE_VARIABLES.into_iter().filter_map(|name| Some((name, file_for(name)?))).collect();
     if std::env::var_os(GIT_SETTINGS).is_none()
-        && let Some(file) = introduce(&git_identity, bundle.as_deref())
+        && let Some(file) = publish_git_settings(&git_identity, bundle.as_deref())
     {
         // This one would win over a repository's own setting.
         variables.retain(|(name, _)| *name != "GIT_SSL_CAINFO" || std::env::var_os(name).is_some());
@@ -54,14 +51,14 @@ pub fn run(Furnish { certificates, git_identity, host_names }: Furnish) -> u64 {
     }
     *lock(&VARIABLES) = variables;
 
-    host_names.iter().for_each(|name| name_address(name, Ipv4Addr::LOCALHOST));
+    host_names.iter().for_each(|name| add_to_hosts(name, Ipv4Addr::LOCALHOST));
     *lock(&HOST_NAMES) = host_names;
 
     let status = fs::read_to_string("/proc/1/stat").unwrap_or_default();
     status.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19)?.parse().ok()).unwrap_or(0)
 }
 
-pub fn name_address(name: &str, address: Ipv4Addr) {
+pub fn add_to_hosts(name: &str, address: Ipv4Addr) {
     if !fs::read_to_string(HOSTS).unwrap_or_default().split_whitespace().any(|word| word == name) {
         let _ = append(Path::new(HOSTS), &format!("{address}\t{name}\n"));
     }
@@ -84,10 +81,8 @@ fn trust(certificates: &str) -> Option<PathBuf> {
     if missing.is_empty() {
         return (!present.is_empty()).then(|| bundle.to_owned());
     }
-    for (path, text) in
-        [(Path::new(LOCAL_CERTIFICATES).join("dsh-host.crt"), &missing), (bundle.to_owned(), &missing)]
-    {
-        if fs::create_dir_all(path.with_file_name("")).and_then(|()| append(&path, text)).is_err() {
+    for path in [Path::new(LOCAL_CERTIFICATES).join("dsh-host.crt"), bundle.to_owned()] {
+        if fs::create_dir_all(path.with_file_name("")).and_then(|()| append(&path, &missing)).is_err() {
             return publish("ca-certificates.crt", &format!("{present}\n{missing}"));
         }
     }
@@ -107,7 +102,7 @@ fn missing_from(present: &str, wanted: &str) -> String {
 }
 
 /// As the weakest of git's settings, so that any of the image's, the agent's or the repository's count instead.
-fn introduce(identity: &[(String, String)], bundle: Option<&Path>) -> Option<PathBuf> {
+fn publish_git_settings(identity: &[(String, String)], bundle: Option<&Path>) -> Option<PathBuf> {
     let line = |(key, value): &(String, String)| {
         let quoted = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
         Some(format!("\t{} = \"{quoted}\"\n", key.strip_prefix("user.")?))
@@ -130,11 +125,7 @@ fn publish(name: &str, text: &str) -> Option<PathBuf> {
 }
 
 fn append(path: &Path, text: &str) -> std::io::Result<()> {
-    if text.is_empty() {
-        Ok(())
-    } else {
-        write!(fs::File::options().create(true).append(true).open(path)?, "\n{text}")
-    }
+    write!(fs::File::options().create(true).append(true).open(path)?, "\n{text}")
 }
 
 #[cfg(test)]

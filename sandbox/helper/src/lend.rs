@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
@@ -21,8 +20,8 @@ use crate::user::User;
 
 const MOUNT_ATTR_IDMAP: u64 = 0x10_0000;
 
-/// `words` are paths, then `--`, then the command. A path that starts with `+` is lent, and one with `=` only shown. The
-/// command finds the first at `LENT_FOLDER/0`, and so on.
+/// `words` are paths, then `--`, then the command. A path that starts with `+` is lent, and one with `=` only shown.
+/// The command finds the first at `LENT_FOLDER/0`, and so on.
 pub fn run(user: User, words: &[&str]) -> io::Result<()> {
     let mut parts = words.splitn(2, |word| *word == "--");
     let (Some(paths), Some([program, arguments @ ..])) = (parts.next(), parts.next()) else {
@@ -51,11 +50,7 @@ pub fn run(user: User, words: &[&str]) -> io::Result<()> {
     mount("tmpfs", LENT_FOLDER, "tmpfs", MountFlags::empty(), c"mode=755")?;
     for (number, tree) in trees.into_iter().map(File::from).enumerate() {
         let place = format!("{LENT_FOLDER}/{number}");
-        if tree.metadata()?.mode() & libc::S_IFMT == libc::S_IFDIR {
-            fs::create_dir(&place)
-        } else {
-            fs::write(&place, "")
-        }?;
+        if tree.metadata()?.is_dir() { fs::create_dir(&place) } else { fs::write(&place, "") }?;
         move_mount(&tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
     }
     Err(std::process::Command::new(program).args(arguments).uid(user.uid).gid(user.gid).exec())

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use dsh_protocol::mux::Channel;
 use dsh_protocol::{Fault, message};
+use dsh_sandbox::refuse;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 
@@ -37,7 +38,7 @@ impl Ports {
         found.retain(|address| {
             address.ip() != DOCKER_DNS
                 && *address != crate::proxy::ADDRESS
-                && !crate::forwards::is_one(address)
+                && !crate::forwards::listens_at(address)
         });
         found.sort_unstable();
         found.dedup();
@@ -48,7 +49,7 @@ impl Ports {
     pub async fn connect(&self, port: u16, mut channel: Channel) -> io::Result<()> {
         let Some(mut server) = self.dial(port).await else {
             let fault = Fault::not_found(format!("Nothing is listening on port {port}."));
-            return message::write(&mut channel, &Err::<(), _>(fault)).await;
+            return refuse(&mut channel, fault).await;
         };
         server.set_nodelay(true)?;
         message::write(&mut channel, &Ok::<(), Fault>(())).await?;

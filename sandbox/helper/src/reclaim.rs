@@ -41,12 +41,12 @@ pub struct Reclaimer {
     user: User,
     /// Has an event when one of [`PRIVILEGED`] is run.
     watch: Option<OwnedFd>,
-    debt: Mutex<PendingWalk>,
+    pending: Mutex<PendingWalk>,
     /// Folders and files of other users, which wait for the stop. Held for the length of a walk.
     waiting: tokio::sync::Mutex<BTreeSet<PathBuf>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct PendingWalk {
     folders: Vec<HostFolder>,
     /// When the oldest task that has not been checked on began, and when the newest did.
@@ -72,19 +72,19 @@ impl Reclaimer {
         for (watch, program) in watch.iter().flat_map(|watch| PRIVILEGED.map(|program| (watch, program))) {
             let _ = inotify::add_watch(watch, program, inotify::WatchFlags::OPEN);
         }
-        Self { user, watch, debt: Mutex::default(), waiting: Default::default() }
+        Self { user, watch, pending: Mutex::default(), waiting: Default::default() }
     }
 
     pub fn note_start(&self, start: &Start) {
         if !start.launch.host_folders.is_empty() {
-            let mut debt = lock(&self.debt);
-            debt.folders.clone_from(&start.launch.host_folders);
-            debt.latest_ms = now_ms();
-            debt.since_ms.get_or_insert(now_ms() - CLOCK_SLACK_MS);
-            debt.next_walk.get_or_insert(Instant::now() + MIN_PAUSE);
+            let mut pending = lock(&self.pending);
+            pending.folders.clone_from(&start.launch.host_folders);
+            pending.latest_ms = now_ms();
+            pending.since_ms.get_or_insert(now_ms() - CLOCK_SLACK_MS);
+            pending.next_walk.get_or_insert(Instant::now() + MIN_PAUSE);
             // Not every file system can be watched.
             if self.user.uid == 0 || start.script.contains("sudo") {
-                debt.root_ms = Some(now_ms());
+                pending.root_ms = Some(now_ms());
             }
         }
     }
@@ -93,21 +93,21 @@ impl Reclaimer {
     pub async fn after_task(&self, took: Duration) {
         self.note_root();
         let began_ms = now_ms().saturating_sub(took.as_millis() as u64 + CLOCK_SLACK_MS);
-        if self.user.uid != 0 && lock(&self.debt).root_ms >= Some(began_ms) {
+        if self.user.uid != 0 && lock(&self.pending).root_ms >= Some(began_ms) {
             self.walk(false, true).await;
         }
     }
 
     /// When the next walk that nobody waits for should be.
     pub fn due(&self) -> Option<Instant> {
-        lock(&self.debt).next_walk
+        lock(&self.pending).next_walk
     }
 
     fn note_root(&self) {
         let mut buffer = [MaybeUninit::uninit(); 1024];
         if let Some(mut events) = self.watch.as_ref().map(|watch| inotify::Reader::new(watch, &mut buffer)) {
             while events.next().is_ok() {
-                lock(&self.debt).root_ms = Some(now_ms());
+                lock(&self.pending).root_ms = Some(now_ms());
             }
         }
     }
@@ -117,10 +117,7 @@ impl Reclaimer {
         let mut waiting = self.waiting.lock().await;
         self.note_root();
         let began_ms = now_ms();
-        let (folders, since_ms, has_been_root) = {
-            let debt = lock(&self.debt);
-            (debt.folders.clone(), debt.since_ms, debt.root_ms.is_some())
-        };
+        let PendingWalk { folders, since_ms, root_ms, .. } = lock(&self.pending).clone();
         if since_ms.is_none() && (!is_final || waiting.is_empty()) {
             return;
         }
@@ -128,7 +125,7 @@ impl Reclaimer {
         let mut walk = Walk {
             user: self.user,
             since_ms,
-            has_been_root,
+            has_been_root: root_ms.is_some(),
             is_final,
             is_persons: false,
             waiting: waiting.clone(),
@@ -141,12 +138,13 @@ impl Reclaimer {
         });
         let Ok(still_waiting) = receiver.await else { return };
         *waiting = still_waiting;
-        let mut debt = lock(&self.debt);
-        if is_busy || debt.latest_ms >= began_ms {
+        let mut pending = lock(&self.pending);
+        if is_busy || pending.latest_ms >= began_ms {
             let took = Duration::from_millis(now_ms().saturating_sub(began_ms));
-            debt.next_walk = Some(Instant::now() + MIN_PAUSE.max(took * PAUSE_FACTOR));
+            pending.next_walk = Some(Instant::now() + MIN_PAUSE.max(took * PAUSE_FACTOR));
         } else {
-            *debt = PendingWalk { folders: std::mem::take(&mut debt.folders), ..PendingWalk::default() };
+            *pending =
+                PendingWalk { folders: std::mem::take(&mut pending.folders), ..PendingWalk::default() };
         }
     }
 }
@@ -184,8 +182,9 @@ impl Walk {
             && ((is_made_here && status.st_uid == 0 && self.is_persons)
                 || (self.is_final && (is_made_here || is_waiting)))
         {
-            let owner = (Some(Uid::from_raw(self.user.uid)), Some(Gid::from_raw(self.user.gid)));
-            is_ours = chownat(folder, name, owner.0, owner.1, AtFlags::SYMLINK_NOFOLLOW).is_ok();
+            let uid = Uid::from_raw(self.user.uid);
+            let gid = Gid::from_raw(self.user.gid);
+            is_ours = chownat(folder, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW).is_ok();
         } else if is_made_here {
             self.waiting.insert(path.to_owned());
         }

@@ -3,7 +3,7 @@
 
 use std::io;
 
-use super::{DNS_PORT, Rule, TCP_AND_UDP, octets};
+use super::{DNS_PORT, IPV4, IPV6, Rule, TCP_AND_UDP, octets};
 use crate::netlink::{ACKNOWLEDGE, APPEND, CREATE, Kernel, attribute, message, nested};
 
 const SUBSYSTEM: u8 = 10;
@@ -68,11 +68,11 @@ pub fn replace(rules: &[Rule]) -> io::Result<()> {
     Kernel::open(Some(rustix::net::netlink::NETFILTER))?.ask(&batch.concat())
 }
 
-/// A rule about names becomes one for each protocol.
-fn expressions(Rule { range, is_for_names, is_for_root }: &Rule) -> Vec<Vec<Expression>> {
+/// A rule about DNS becomes one for each protocol.
+fn expressions(Rule { range, is_for_dns, is_for_root }: &Rule) -> Vec<Vec<Expression>> {
     let start = octets(range.start);
     let size = start.len() as u32;
-    let (family, offset) = if range.start.is_ipv4() { (2, 16) } else { (10, 24) };
+    let (family, destination_offset) = if range.start.is_ipv4() { (IPV4, 16) } else { (IPV6, 24) };
     let mask = u128::MAX.checked_shl(128 - u32::from(range.bits)).unwrap_or(0).to_be_bytes();
     let keep_prefix = [
         number(1, 1),
@@ -84,14 +84,14 @@ fn expressions(Rule { range, is_for_names, is_for_root }: &Rule) -> Vec<Vec<Expr
     let mut matches = vec![
         meta(FAMILY),
         compare(EQUAL, &[family]),
-        payload(NETWORK_HEADER, offset, size),
+        payload(NETWORK_HEADER, destination_offset, size),
         expression("bitwise", &keep_prefix),
         compare(EQUAL, &start),
     ];
     if *is_for_root {
         matches.extend([meta(USER), compare(EQUAL, &[0; 4])]);
     }
-    let of_names = |protocol| {
+    let of_dns = |protocol| {
         vec![
             meta(PROTOCOL),
             compare(EQUAL, &[protocol]),
@@ -99,7 +99,7 @@ fn expressions(Rule { range, is_for_names, is_for_root }: &Rule) -> Vec<Vec<Expr
             compare(EQUAL, &DNS_PORT.to_be_bytes()),
         ]
     };
-    let narrowings = if *is_for_names { TCP_AND_UDP.map(of_names).into() } else { vec![Vec::new()] };
+    let narrowings = if *is_for_dns { TCP_AND_UDP.map(of_dns).into() } else { vec![Vec::new()] };
     narrowings
         .into_iter()
         .map(|narrowing| [matches.clone(), narrowing, vec![verdict(range.is_allowed)]].concat())

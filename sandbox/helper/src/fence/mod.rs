@@ -13,6 +13,10 @@ use std::{fs, io};
 use dsh_protocol::message;
 use dsh_protocol::sandbox::{AddressRule, Fence};
 
+/// Address families.
+const IPV4: u8 = 2;
+const IPV6: u8 = 10;
+
 const DNS_PORT: u16 = 53;
 const TCP_AND_UDP: [u8; 2] = [6, 17];
 
@@ -23,24 +27,24 @@ pub const REFUSAL_NOTE: &str = "A connection to a private address was refused: \
 struct Rule {
     range: AddressRule,
     /// Whether it is only about DNS, and only about root.
-    is_for_names: bool,
+    is_for_dns: bool,
     is_for_root: bool,
 }
 
 /// Replaces the rules with those of a message in hexadecimal.
 pub fn run(encoded: &str) -> io::Result<()> {
     let Fence { ranges, resolvers } = message::decode(&hex::decode(encoded).map_err(io::Error::other)?)?;
-    let for_names = |start, bits, is_for_root| Rule {
+    let for_dns = |start, bits, is_for_root| Rule {
         range: AddressRule { start, bits, is_allowed: true },
-        is_for_names: true,
+        is_for_dns: true,
         is_for_root,
     };
-    let anywhere = [IpAddr::from([0; 4]), IpAddr::from([0; 16])].map(|start| for_names(start, 0, true));
+    let anywhere = [IpAddr::from([0; 4]), IpAddr::from([0; 16])].map(|start| for_dns(start, 0, true));
     let mut rules = Vec::from_iter(anywhere.into_iter().filter(|_| resolvers.is_none()));
     for address in resolvers.into_iter().flatten() {
-        rules.push(for_names(address, if address.is_ipv4() { 32 } else { 128 }, false));
+        rules.push(for_dns(address, if address.is_ipv4() { 32 } else { 128 }, false));
     }
-    rules.extend(ranges.into_iter().map(|range| Rule { range, is_for_names: false, is_for_root: false }));
+    rules.extend(ranges.into_iter().map(|range| Rule { range, is_for_dns: false, is_for_root: false }));
     let about =
         |what: &'static str| move |error| io::Error::other(format!("the kernel takes no {what}: {error}"));
     filter::replace(&rules).map_err(about("nftables rules"))?;

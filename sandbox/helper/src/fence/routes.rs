@@ -3,14 +3,11 @@
 
 use std::io;
 
-use super::{DNS_PORT, Rule, TCP_AND_UDP, octets};
+use super::{DNS_PORT, IPV4, IPV6, Rule, TCP_AND_UDP, octets};
 use crate::netlink::{ACKNOWLEDGE, CREATE, Kernel, attribute, message};
 
 const NEW_RULE: u16 = 32;
 const DELETE_RULE: u16 = 33;
-
-const IPV4: u8 = 2;
-const IPV6: u8 = 10;
 
 const MAIN_TABLE: u8 = 254;
 const LOOK_UP: u8 = 1;
@@ -34,7 +31,7 @@ pub fn replace(rules: &[Rule]) -> io::Result<()> {
         }
     }
     let has_ipv6 = std::path::Path::new("/proc/net/if_inet6").exists();
-    for Rule { range, is_for_names, is_for_root } in
+    for Rule { range, is_for_dns, is_for_root } in
         rules.iter().filter(|rule| has_ipv6 || rule.range.start.is_ipv4())
     {
         let family = if range.start.is_ipv4() { IPV4 } else { IPV6 };
@@ -43,7 +40,7 @@ pub fn replace(rules: &[Rule]) -> io::Result<()> {
         if range.bits > 0 {
             conditions.extend(attribute(DESTINATION, &octets(range.start)));
         }
-        if *is_for_names {
+        if *is_for_dns {
             conditions.extend(attribute(DESTINATION_PORTS, &[DNS_PORT.to_ne_bytes(); 2].concat()));
         }
         if *is_for_root {

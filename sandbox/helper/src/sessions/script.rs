@@ -101,7 +101,8 @@ pub fn prelude(dialect: Dialect, state: &ShellState, working_directory: &str) ->
 
     let wanted = quote(state.directory.as_ref().map_or(working_directory.as_bytes(), |directory| directory));
     // Quoted, so that it is parsed only when it is needed.
-    let otherwise = quote(&refuge(dialect, state.directory.is_some().then_some(&*wanted), working_directory));
+    let otherwise =
+        quote(&fallback(dialect, state.directory.is_some().then_some(&*wanted), working_directory));
     line(&[b.as_bytes(), b" cd ", &wanted, b" 2>/dev/null || ", b.as_bytes(), b" eval ", &otherwise]);
     match &state.previous_directory {
         Some(previous) => line(&[b"OLDPWD=", &quote(previous)]),
@@ -118,7 +119,7 @@ pub fn prelude(dialect: Dialect, state: &ShellState, working_directory: &str) ->
 }
 
 /// What to do if the session's directory, which is quoted, or else the working directory cannot be entered.
-fn refuge(dialect: Dialect, directory: Option<&[u8]>, working_directory: &str) -> Vec<u8> {
+fn fallback(dialect: Dialect, directory: Option<&[u8]>, working_directory: &str) -> Vec<u8> {
     let b = dialect.builtin();
     let home = quote(working_directory.as_bytes());
     let make_home = [b"command -p mkdir -p ", &*home, format!(" && {b} cd ").as_bytes(), &home].concat();

@@ -103,7 +103,7 @@ impl Driver {
         let kill_reason = kill_reason.borrow().clone();
         let in_good_order = self.ended && output_final && kill_reason.is_none();
         if !self.ended {
-            // Unless it was condemned, something killed its supervisor, and its group is all we can find.
+            // Without a kill reason, something killed its supervisor, and its group is all we can find.
             control.signal_group(Signal::KILL);
             self.tasks.reclaimer.after_task(self.started.elapsed()).await;
             self.end(None, kill_reason);

@@ -1,11 +1,12 @@
-//! What the container's control groups say, in either version. A native sandbox may have none, and then the helper counts.
+//! What the container's control groups say, in either version. A native sandbox may have none, and then the
+//! helper counts.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::process::{Signal, kill_process};
+use rustix::process::{Signal, getpid, kill_process};
 
 use super::tree::{Process, Snapshot};
 use crate::native::LIMITS;
@@ -54,41 +55,42 @@ pub fn memory_kills() -> u64 {
     MEMORY_EVENTS.read("oom_kill ").unwrap_or(0) + OWN_MEMORY_KILLS.load(Ordering::Relaxed)
 }
 
-/// Kills the largest process if all together are over a native sandbox's limit, or near one at which the kernel would kill
-/// the whole container, as Kubernetes has it do.
+/// Kills the largest process if all together are over a native sandbox's limit, or near one at which the kernel would
+/// kill the whole container, as Kubernetes has it do.
 pub fn watch_memory() {
     let early_limit =
         || OOM_GROUP.read("").filter(|is_on| *is_on == 1).and(MOST_MEMORY.read("")).map(|most| most / 8 * 7);
     let Some(limit) = LIMITS.map(|limits| limits.memory).or_else(early_limit) else { return };
     let processes = Snapshot::take();
     // This counts shared pages again for each process, and the true figure takes longer.
-    if processes.all().map(|process| process.resident_pages).sum::<u64>() * rustix::param::page_size() as u64
-        <= limit
-    {
+    if processes.all().map(resident_bytes).sum::<u64>() <= limit {
         return;
     }
-    let own_bytes = |process: &Process| {
-        let totals = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid.as_raw_pid()))
-            .unwrap_or_default();
-        let kib = |line: &str| {
-            ["Pss_Anon:", "Pss_Shmem:"]
-                .iter()
-                .find_map(|label| line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok())
-        };
-        // A process can forbid that look.
-        totals
-            .lines()
-            .filter_map(kib)
-            .reduce(|a, b| a + b)
-            .map_or(process.resident_pages * rustix::param::page_size() as u64, |kib| kib << 10)
-    };
     let sizes: Vec<_> = processes.all().map(|process| (own_bytes(process), process.pid)).collect();
-    let largest =
-        sizes.iter().filter(|(_, pid)| *pid != rustix::process::getpid()).max_by_key(|(bytes, _)| *bytes);
-    if let Some((_, pid)) = largest.filter(|_| sizes.iter().map(|(bytes, _)| bytes).sum::<u64>() > limit) {
+    let total: u64 = sizes.iter().map(|(bytes, _)| bytes).sum();
+    let largest = sizes.iter().filter(|(_, pid)| *pid != getpid()).max_by_key(|(bytes, _)| *bytes);
+    if total > limit
+        && let Some((_, pid)) = largest
+    {
         OWN_MEMORY_KILLS.fetch_add(1, Ordering::Relaxed);
         let _ = kill_process(*pid, Signal::KILL);
     }
+}
+
+fn resident_bytes(process: &Process) -> u64 {
+    process.resident_pages * rustix::param::page_size() as u64
+}
+
+/// Its share of the memory that no file backs. A process can forbid that look, and then all that is resident counts.
+fn own_bytes(process: &Process) -> u64 {
+    let path = format!("/proc/{}/smaps_rollup", process.pid.as_raw_pid());
+    let totals = std::fs::read_to_string(path).unwrap_or_default();
+    let kib = |line: &str| {
+        ["Pss_Anon:", "Pss_Shmem:"]
+            .iter()
+            .find_map(|label| line.strip_prefix(label)?.split_whitespace().next()?.parse::<u64>().ok())
+    };
+    totals.lines().filter_map(kib).reduce(|a, b| a + b).map_or(resident_bytes(process), |kib| kib << 10)
 }
 
 pub fn memory_note() -> String {
