@@ -9,7 +9,7 @@ use std::io::Write;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use dsh_protocol::process::{self as wire, Channel, Chunk, EXCERPT, Progress, Status};
 use dsh_protocol::secrets::{Filter, Mask};
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::log::Log;
-use crate::{epoch_ms, lock};
+use crate::{lock, now_ms};
 
 /// How long a kill waits for processes that are stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -80,7 +80,7 @@ impl<C: Clone> Task<C> {
         let mut info = wire::Task { output_size: log.size(), stderr_size: log.stderr_size(), ..info.clone() };
         info.lingering &= control.is_some();
         if info.status == Status::Running {
-            info.duration_ms = epoch_ms(SystemTime::now()).saturating_sub(info.started_ms);
+            info.duration_ms = now_ms().saturating_sub(info.started_ms);
         }
         info
     }
@@ -103,15 +103,15 @@ impl<C: Clone> Task<C> {
         lock(&self.state).control.clone()
     }
 
-    pub fn stored_bytes(&self) -> u64 {
+    pub(crate) fn stored_bytes(&self) -> u64 {
         lock(&self.state).log.stored_bytes()
     }
 
-    pub fn is_awaited(&self) -> bool {
+    pub(crate) fn is_awaited(&self) -> bool {
         self.changes.receiver_count() > 0
     }
 
-    pub async fn ended_or_beyond(&self, beyond: Option<u64>) {
+    pub(crate) async fn ended_or_beyond(&self, beyond: Option<u64>) {
         let grown = |state: &Inner<C>| beyond.is_some_and(|size| state.log.size() > size);
         self.until(|state| state.info.status != Status::Running || grown(state)).await;
     }
@@ -156,7 +156,7 @@ impl<C: Clone> Task<C> {
         lock(&self.state).info.lingering = lingering;
     }
 
-    pub fn log_failure(&self) -> Option<String> {
+    pub(crate) fn log_failure(&self) -> Option<String> {
         lock(&self.state).log.failure().map(str::to_owned)
     }
 
@@ -175,7 +175,7 @@ impl<C: Clone> Task<C> {
         self.changes.send_replace(());
     }
 
-    pub fn delete(&self) {
+    pub(crate) fn delete(&self) {
         let _ = fs::remove_file(&self.record_path);
         lock(&self.state).log.delete();
     }
@@ -209,7 +209,10 @@ pub fn load_all<C: Clone>(folder: &Path, lost_note: &str) -> Vec<Arc<Task<C>>> {
         let log = Log::reopen(folder.join(id), &paths, sizes);
         let task = Task::new(folder, Inner { info, log, filters: Default::default(), control: None });
         if was_running {
-            task.update(true, |info| (info.status, info.note) = (Status::Lost, Some(lost_note.to_owned())));
+            task.update(true, |info| {
+                info.status = Status::Lost;
+                info.note = Some(lost_note.to_owned());
+            });
         }
         tasks.push(task);
     }

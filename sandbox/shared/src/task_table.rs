@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use dsh_protocol::mux::Channel;
 use dsh_protocol::process::{self as wire, Progress, Start, Status, Wait};
@@ -14,11 +14,14 @@ use tokio::sync::{Notify, watch};
 
 use crate::sessions::{self, References, SessionState, Sessions};
 use crate::task::{self, KillReason, Task};
-use crate::{answer, epoch_ms, lock, refuse};
+use crate::{answer, lock, now_ms, refuse};
 
 /// Ended tasks are forgotten, oldest first, beyond either of these.
 pub const KEPT_TASKS: usize = 1000;
 const KEPT_BYTES: u64 = 256 << 20;
+
+/// In tasks. Adding up the logs, or removing one, takes a good part of what a quick command does.
+const FORGET_EVERY: usize = 8;
 
 const MAX_LIVE_TASKS: usize = 128;
 
@@ -50,7 +53,7 @@ pub struct TaskTable<C, S> {
     changed: Notify,
     endings: watch::Sender<()>,
     announcement_due: AtomicBool,
-    forgettings: AtomicUsize,
+    forget_calls: AtomicUsize,
 }
 
 /// How a task ended. With neither an exit code nor a reason to kill it, it is lost.
@@ -80,7 +83,7 @@ impl<C: Clone + Send + Sync + 'static, S: SessionState> TaskTable<C, S> {
             changed: Notify::new(),
             endings: watch::Sender::default(),
             announcement_due: AtomicBool::new(false),
-            forgettings: AtomicUsize::new(0),
+            forget_calls: AtomicUsize::new(0),
         })
     }
 
@@ -154,7 +157,7 @@ impl<C: Clone + Send + Sync + 'static, S: SessionState> TaskTable<C, S> {
             directory,
             background: start.background,
             tty: start.terminal.is_some(),
-            started_ms: epoch_ms(SystemTime::now()),
+            started_ms: now_ms(),
             duration_ms: 0,
             output_size: 0,
             stderr_size: 0,
@@ -231,7 +234,7 @@ impl<C: Clone + Send + Sync + 'static, S: SessionState> TaskTable<C, S> {
     }
 
     pub async fn end_all(&self, reason: String) -> Result<(), Fault> {
-        let live = lock(&self.live).clone();
+        let live = self.live();
         live.iter().for_each(|task| task.request_kill(Status::Cancelled, Some(reason.clone())));
         for task in live {
             task.kill(Status::Cancelled, None).await;
@@ -316,8 +319,7 @@ impl<C: Clone + Send + Sync + 'static, S: SessionState> TaskTable<C, S> {
 
     /// Worth calling once for each task, off the path of its reply.
     pub fn forget_old(&self) {
-        // Adding up the logs, or removing one, takes a good part of what a quick command does.
-        if !self.forgettings.fetch_add(1, Ordering::Relaxed).is_multiple_of(8) {
+        if !self.forget_calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(FORGET_EVERY) {
             return;
         }
         let mut all = lock(&self.all);

@@ -14,7 +14,7 @@ use rustix::process::{FlockType, fcntl_getlk};
 
 use super::watcher::Watcher;
 use super::{Dirty, Edit, FileSystem, Node, PIECE};
-use crate::lock;
+use crate::{lock, now_ms};
 
 /// A file system's clock moves in steps, so a file this fresh could change again and keep its times.
 const CLOCK_STEP_MS: i64 = 30;
@@ -34,7 +34,7 @@ impl Folder {
     }
 
     pub fn watch(path: &Path) -> io::Result<Self> {
-        Ok(Self { watcher: Watcher::new().inspect_err(unwatched).ok().into(), ..Self::open(path)? })
+        Ok(Self { watcher: Watcher::new().inspect_err(warn_unwatched).ok().into(), ..Self::open(path)? })
     }
 
     /// The [`Node::version`] of a file in a folder.
@@ -45,7 +45,7 @@ impl Folder {
     /// Whatever the path has become meanwhile, this does not wait on a pipe.
     fn file(&self, path: &Path, options: &mut OpenOptions) -> io::Result<File> {
         self.root
-            .open_with(here(path), options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32))
+            .open_with(or_dot(path), options.custom_flags((OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32))
     }
 
     fn take_owner(&self, path: &Path, model: &Path) -> io::Result<()> {
@@ -71,15 +71,16 @@ impl FileSystem for Folder {
     }
 
     fn node(&self, path: &Path) -> io::Result<Option<Node>> {
-        node(&self.root, here(path))
+        node(&self.root, or_dot(path))
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<(PathBuf, Node)>> {
-        let opened = self.root.open_dir(here(folder))?;
+        let opened = self.root.open_dir(or_dot(folder))?;
         let mut entries = Vec::new();
         // Opening a folder needs no right to read it, and watching does.
         let listing = opened.entries()?;
-        lock(&self.watcher).take_if(|watcher| watcher.add(&opened, folder).inspect_err(unwatched).is_err());
+        lock(&self.watcher)
+            .take_if(|watcher| watcher.add(&opened, folder).inspect_err(warn_unwatched).is_err());
         for entry in listing {
             let name = entry?.file_name();
             entries.extend(node(&opened, Path::new(&name))?.map(|node| (folder.join(name), node)));
@@ -122,7 +123,7 @@ impl FileSystem for Folder {
             }
             Edit::SetMode(mode) => {
                 // A program that the sandbox wrote would run as the host's user.
-                let path = here(path);
+                let path = or_dot(path);
                 let mode = if self.root.symlink_metadata(path)?.is_dir() { mode } else { mode & !SET_ID };
                 self.root.set_permissions(path, Permissions::from_std(std::fs::Permissions::from_mode(mode)))
             }
@@ -169,7 +170,8 @@ fn fill(mut file: File, data: &[u8]) -> io::Result<()> {
     file.write_all(data)
 }
 
-fn here(path: &Path) -> &Path {
+/// The root is the empty path, which `cap-std` does not take.
+fn or_dot(path: &Path) -> &Path {
     if path.as_os_str().is_empty() { Path::new(".") } else { path }
 }
 
@@ -186,11 +188,8 @@ fn node(folder: &Dir, path: &Path) -> io::Result<Option<Node>> {
         each if each.is_symlink() => Kind::Symlink,
         _ => Kind::Other,
     };
-    let seconds = metadata.ctime();
-    let nanoseconds = metadata.ctime_nsec();
-    let is_settled = crate::epoch_ms(std::time::SystemTime::now()) as i64
-        - (seconds * 1000 + nanoseconds / 1_000_000)
-        > CLOCK_STEP_MS;
+    let changed_ms = metadata.ctime() * 1000 + metadata.ctime_nsec() / 1_000_000;
+    let is_settled = now_ms() as i64 - changed_ms > CLOCK_STEP_MS;
     // It may have been replaced meanwhile.
     let target = metadata.is_symlink().then(|| folder.read_link_contents(path).ok());
     Ok(Some(Node {
@@ -205,6 +204,6 @@ fn node(folder: &Dir, path: &Path) -> io::Result<Option<Node>> {
     }))
 }
 
-fn unwatched(error: &io::Error) {
+fn warn_unwatched(error: &io::Error) {
     eprintln!("cannot watch the workspace, so each call scans it: {error}");
 }

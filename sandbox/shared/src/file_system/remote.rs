@@ -1,4 +1,5 @@
-//! Files at the far end of a stream. The helper serves a folder to the keeper's history, and the keeper a workspace to a merge.
+//! Files at the far end of a stream. The helper serves a folder to the keeper's history, and the keeper a
+//! workspace to a merge.
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
@@ -85,7 +86,7 @@ pub fn serve_here(files: &dyn FileSystem, mut stream: impl Duplex) -> io::Result
     }
 }
 
-fn answer(folder: &dyn FileSystem, question: &[u8]) -> io::Result<Vec<u8>> {
+fn answer(files: &dyn FileSystem, question: &[u8]) -> io::Result<Vec<u8>> {
     fn encode<T: Serialize>(result: io::Result<T>) -> io::Result<Vec<u8>> {
         let kind = |error: &io::Error| KINDS.iter().position(|kind| *kind == error.kind()).unwrap_or(0);
         message::encode(&result.map_err(|error| (kind(&error), error.to_string())))
@@ -96,19 +97,19 @@ fn answer(folder: &dyn FileSystem, question: &[u8]) -> io::Result<Vec<u8>> {
     match question {
         Question::Changes => {
             let mut dirty = Dirty::default();
-            folder.take_changes(&mut dirty);
+            files.take_changes(&mut dirty);
             encode(Ok(dirty.0.into_iter().map(|(path, deep)| (bytes(path), deep)).collect::<Vec<_>>()))
         }
-        Question::Node => encode(folder.node(path)),
+        Question::Node => encode(files.node(path)),
         Question::List => encode(
-            folder
+            files
                 .list(path)
                 .map(|all| all.into_iter().map(|(path, node)| (bytes(path), node)).collect::<Vec<_>>()),
         ),
-        Question::Read { offset, length } => encode(folder.read(path, offset, length).map(ByteBuf::from)),
-        Question::ReadLink => encode(folder.read_link(path).map(ByteBuf::from)),
-        Question::Edit(edit) => encode(folder.edit(path, edit)),
-        Question::IsInUse => encode(Ok(folder.is_in_use(path))),
+        Question::Read { offset, length } => encode(files.read(path, offset, length).map(ByteBuf::from)),
+        Question::ReadLink => encode(files.read_link(path).map(ByteBuf::from)),
+        Question::Edit(edit) => encode(files.edit(path, edit)),
+        Question::IsInUse => encode(Ok(files.is_in_use(path))),
     }
 }
 

@@ -5,14 +5,13 @@ mod references;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 use std::{fs, io};
 
 use dsh_protocol::{Fault, message, process as wire};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{epoch_ms, lock};
+use crate::{lock, now_ms};
 pub(crate) use references::References;
 pub use references::Text;
 
@@ -76,7 +75,7 @@ pub struct Sessions<S> {
 struct Session<S> {
     id: String,
     /// Absent once a generated session has expired or been destroyed, so that its task cannot
-    /// session_key for it and bring it back empty.
+    /// vouch for it and bring it back empty.
     state: Option<Arc<S>>,
     last_command: String,
     created_ms: u64,
@@ -87,10 +86,9 @@ struct Session<S> {
 
 impl<S: SessionState> Session<S> {
     fn new(id: &str) -> Self {
-        let id = id.to_owned();
-        let now = epoch_ms(SystemTime::now());
+        let now = now_ms();
         Self {
-            id,
+            id: id.to_owned(),
             state: Some(Arc::default()),
             last_command: String::new(),
             created_ms: now,
@@ -100,7 +98,7 @@ impl<S: SessionState> Session<S> {
     }
 
     fn live_state(&self) -> Option<&Arc<S>> {
-        let age = epoch_ms(SystemTime::now()).saturating_sub(self.used_ms);
+        let age = now_ms().saturating_sub(self.used_ms);
         self.state.as_ref().filter(|_| task_of(&self.id).is_none() || age < GENERATED_LIFETIME_MS)
     }
 
@@ -135,7 +133,7 @@ impl<S: SessionState> Sessions<S> {
             found => found?,
         };
         session.last_command = command.to_owned();
-        session.used_ms = epoch_ms(SystemTime::now());
+        session.used_ms = now_ms();
         if session.used_ms.saturating_sub(session.written_ms) > TOUCH_INTERVAL_MS {
             let _ = self.write(&mut session);
         }
@@ -191,7 +189,7 @@ impl<S: SessionState> Sessions<S> {
         if let Some(session) = oldest_beyond(all, false, MAX_GENERATED) {
             self.bury(all, session);
         }
-        // By then the task that could session_key for it is forgotten too.
+        // By then the task that could vouch for it is forgotten too.
         if let Some(session) = oldest_beyond(all, true, crate::task_table::KEPT_TASKS) {
             self.remove(all, &session.id);
         }
