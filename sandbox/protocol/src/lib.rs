@@ -38,16 +38,6 @@ pub const WORKSPACE_DIR: &str = "/workspace";
 pub const POD_SETUP_DIR: &str = "/.dsh-setup";
 pub const POD_VOLUME_DIR: &str = "/.dsh-volume";
 
-#[cfg(test)]
-fn seeded() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        cases: 96,
-        ..Default::default()
-    }
-}
-
 /// Each points some programs at a file of trusted certificates, in place of one that they bring along.
 pub const CERTIFICATE_VARIABLES: [&str; 6] = [
     "SSL_CERT_FILE",
@@ -63,3 +53,13 @@ pub const NATIVE_LIMITS: &str = "DSH_NATIVE_LIMITS";
 
 /// Where root's folders are put for a native sandbox, in a mount namespace of its own.
 pub const LENT_FOLDER: &str = "/tmp";
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        cases: 96,
+        ..Default::default()
+    }
+}

@@ -215,25 +215,26 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::seeded())]
 
-            #[test]
-            fn however_a_stream_is_cut_no_secret_passes_and_nothing_else_is_lost(
-                parts in prop::collection::vec("(abab|ab|c|abababcc|x)", 0..30),
-                size in 1..12_usize,
-            ) {
-    let text = parts.concat();
-    let mask = Mask::new([("S", "abababcc")]);
-                let mut filter = mask.filter();
-                let mut passed: Vec<u8> = text.as_bytes().chunks(size).flat_map(|piece| filter.push(piece.to_vec())).collect();
-                passed.extend(filter.flush());
-                let passed = String::from_utf8(passed).unwrap();
-    let ours = passed.split("[secret S]");
-    let whole = text.split("abababcc");
-                prop_assert_eq!(ours.clone().count(), whole.clone().count());
-                for (ours, whole) in ours.zip(whole) {
-                    prop_assert!(ours.strip_prefix(whole).is_some_and(|shown| "aba".starts_with(shown)));
-                }
+        #[test]
+        fn however_a_stream_is_cut_no_secret_passes_and_nothing_else_is_lost(
+            parts in prop::collection::vec("(abab|ab|c|abababcc|x)", 0..30),
+            size in 1..12_usize,
+        ) {
+            let text = parts.concat();
+            let mask = Mask::new([("S", "abababcc")]);
+            let mut filter = mask.filter();
+            let pieces = text.as_bytes().chunks(size);
+            let mut passed: Vec<u8> = pieces.flat_map(|piece| filter.push(piece.to_vec())).collect();
+            passed.extend(filter.flush());
+            let passed = String::from_utf8(passed).unwrap();
+            let ours = passed.split("[secret S]");
+            let whole = text.split("abababcc");
+            prop_assert_eq!(ours.clone().count(), whole.clone().count());
+            for (ours, whole) in ours.zip(whole) {
+                prop_assert!(ours.strip_prefix(whole).is_some_and(|shown| "aba".starts_with(shown)));
             }
         }
+    }
 }

@@ -90,7 +90,7 @@ impl Landing {
     }
 
     fn put_in_place(&self, temporary: &Path, name: &Path) -> io::Result<()> {
-        let new = self.waiting_room().symlink_metadata(temporary)?;
+        let new = self.staging_folder().symlink_metadata(temporary)?;
         let old = self.folder.symlink_metadata(name).ok().filter(|_| self.keeps_identity);
         let is_more_than_a_name = old.is_some_and(|old| {
             !old.is_file() || old.nlink() > 1 || (old.uid(), old.gid()) != (new.uid(), new.gid())
@@ -103,15 +103,15 @@ impl Landing {
             }
         }
         let mut target = self.folder.create(name)?;
-        io::copy(&mut self.waiting_room().open(temporary)?, &mut target)?;
+        io::copy(&mut self.staging_folder().open(temporary)?, &mut target)?;
         if target.metadata()?.is_file() {
             // Only its owner may.
             let _ = target.set_permissions(new.permissions());
         }
-        self.waiting_room().remove_file(temporary)
+        self.staging_folder().remove_file(temporary)
     }
 
-    fn waiting_room(&self) -> &Dir {
+    fn staging_folder(&self) -> &Dir {
         self.elsewhere.as_ref().unwrap_or(&self.folder)
     }
 
@@ -128,7 +128,7 @@ impl Landing {
     fn create(&mut self, name: PathBuf) -> io::Result<File> {
         let temporary = self.temporary_name(&name)?;
         let file = self
-            .waiting_room()
+            .staging_folder()
             .open_with(&temporary, OpenOptions::new().write(true).create_new(true).mode(0o600))?;
         self.waiting.push((temporary, name));
         Ok(file)
@@ -144,7 +144,7 @@ impl Landing {
 
 impl Drop for Landing {
     fn drop(&mut self) {
-        self.waiting.iter().for_each(|(temporary, _)| drop(self.waiting_room().remove_file(temporary)));
+        self.waiting.iter().for_each(|(temporary, _)| drop(self.staging_folder().remove_file(temporary)));
         self.new_folders.iter().rev().for_each(|folder| drop(self.folder.remove_dir(folder)));
         self.new_root.iter().for_each(|root| drop(std::fs::remove_dir(root)));
     }
