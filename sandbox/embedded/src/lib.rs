@@ -6,6 +6,7 @@
 
 mod files;
 mod limits;
+mod paths;
 pub mod preset;
 mod sandbox;
 mod store;

@@ -126,7 +126,7 @@ impl<'de> Deserialize<'de> for Place {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_str(Checked(|path| {
             match path.starts_with('/') && !path.contains(['*', '$']) {
-                true => Ok(Self(crate::tree::tidy(path))),
+                true => Ok(Self(crate::paths::tidy(path))),
                 false => Err(format!("{path:?} is not a plain absolute path")),
             }
         }))

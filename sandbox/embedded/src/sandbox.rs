@@ -15,9 +15,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::files::{Files, Workspace};
 use crate::limits::{Access, Limits};
+use crate::paths::{parent, tidy};
 use crate::store::{S3, Sqlite, Storage};
 use crate::tasks::Tasks;
-use crate::tree::{Last, Mount, Tree, parent, tidy};
+use crate::tree::{Last, Mount, Tree};
 
 /// Says that the seeds were sown, so that one which was deleted stays deleted.
 const SOWN: &str = "sown";

@@ -13,7 +13,8 @@ use serde_bytes::ByteBuf;
 
 use super::{Files, fault};
 use crate::limits::Access;
-use crate::tree::{Last, Place, Tree, join, parent, require_file, tidy};
+use crate::paths::{join, parent, tidy};
+use crate::tree::{Last, Place, Tree, require_file};
 
 pub const JOURNAL: &str = "journal";
 

@@ -13,7 +13,8 @@ use tokio_util::io::SyncIoBridge;
 
 use super::{Files, fault};
 use crate::limits::{Access, Limits};
-use crate::tree::{Last, Tree, join, parent};
+use crate::paths::{join, parent};
+use crate::tree::{Last, Tree};
 
 const ITEM: &str = "item";
 

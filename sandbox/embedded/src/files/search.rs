@@ -9,7 +9,8 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::{Files, read_into};
 use crate::limits::Access;
-use crate::tree::{Last, join};
+use crate::paths::join;
+use crate::tree::Last;
 
 const MAX_IGNORE_BYTES: u64 = 1 << 20;
 

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use crate::limits::{Access, Checked};
-use crate::tree::tidy;
+use crate::paths::tidy;
 use crate::{Bucket, Limits, Seed, Storage};
 
 pub const BUILT_IN: [(&str, &str); 5] = [

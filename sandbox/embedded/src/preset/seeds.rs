@@ -2,7 +2,7 @@
 //! nothing is expanded.
 
 use crate::Seed;
-use crate::tree::{join, tidy};
+use crate::paths::{join, tidy};
 
 /// Nothing if the step is not understood.
 pub fn add(seeds: &mut Vec<Seed>, step: &str, home: &str) -> Option<()> {

@@ -48,11 +48,6 @@ impl std::fmt::Display for Storage {
     }
 }
 
-/// A path's folder and its name there.
-pub(crate) fn split(path: &str) -> (&str, &str) {
-    path.rsplit_once('/').unwrap_or(("", path))
-}
-
 /// Whatever the shell and the tools make has a name in UTF-8.
 fn text(path: &[u8]) -> io::Result<&str> {
     str::from_utf8(path).map_err(|_| io::ErrorKind::InvalidFilename.into())

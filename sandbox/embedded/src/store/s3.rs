@@ -22,7 +22,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-use super::{require_empty, split, text, text_of};
+use super::{require_empty, text, text_of};
+use crate::paths::{split, tidy};
 
 const KEEP: &str = ".dsh-folder";
 const TIGRIS_ENDPOINT: &str = "https://t3.storage.dev";
@@ -72,7 +73,7 @@ impl Bucket {
         if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte)) {
             return Err(format!("{name:?} cannot be a bucket's name"));
         }
-        let prefix = crate::tree::tidy(prefix)[1..].to_owned();
+        let prefix = tidy(prefix)[1..].to_owned();
         Key::parse(&prefix).map_err(|_| format!("{prefix:?} cannot be a prefix"))?;
         let endpoint = or_variable(endpoint, &["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"])
             .or_else(|| tigris_keys().map(|_| TIGRIS_ENDPOINT.to_owned()));

@@ -10,7 +10,8 @@ use dsh_sandbox::file_system::{Edit, FileSystem, Node};
 use dsh_sandbox::{epoch_ms, lock, now_ms};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Row, params};
 
-use super::{require_empty, split, text, text_of};
+use super::{require_empty, text, text_of};
+use crate::paths::split;
 
 const VERSION: u32 = 1;
 

@@ -7,8 +7,9 @@ use dsh_sandbox::file_system::{Edit, Node};
 use dsh_sandbox::lock;
 use rustix::io::Errno;
 
-use super::{Last, Place, Tree, below, join, parent, require_file};
+use super::{Last, Place, Tree, require_file};
 use crate::limits::Access;
+use crate::paths::{below, join, parent};
 
 pub(super) const COPY_BLOCK: u64 = 8 << 20;
 

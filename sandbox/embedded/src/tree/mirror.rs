@@ -5,8 +5,9 @@ use std::io;
 use dsh_protocol::files::Kind;
 use dsh_sandbox::file_system::Edit;
 
+use super::Tree;
 use super::change::COPY_BLOCK;
-use super::{Tree, below, join};
+use crate::paths::{below, join};
 
 impl Tree {
     /// What is at or below a `spared` path is neither copied nor removed.

@@ -16,7 +16,7 @@ use dsh_sandbox::lock;
 use rustix::io::Errno;
 
 use crate::limits::{Access, Limits};
-use crate::store::split;
+use crate::paths::{below, join, parent, tidy};
 pub use quota::Usage;
 
 /// As on Linux.
@@ -218,31 +218,4 @@ pub(crate) fn require_file(node: &Node) -> io::Result<()> {
         Kind::Folder => Err(Errno::ISDIR.into()),
         _ => Err(io::Error::new(io::ErrorKind::InvalidInput, "Is a device, pipe or socket, not a file")),
     }
-}
-
-/// Makes a path absolute, without `.`, `..` or doubled slashes, by its text alone.
-pub(crate) fn tidy(path: &str) -> String {
-    let mut names = Vec::new();
-    for name in path.split('/') {
-        match name {
-            "" | "." => {}
-            ".." => _ = names.pop(),
-            name => names.push(name),
-        }
-    }
-    format!("/{}", names.join("/"))
-}
-
-pub(crate) fn join(folder: &str, name: &str) -> String {
-    format!("{}/{name}", folder.trim_end_matches('/'))
-}
-
-pub(crate) fn parent(path: &str) -> &str {
-    Some(split(path).0).filter(|folder| !folder.is_empty()).unwrap_or("/")
-}
-
-/// The rest of a path that is at or below a folder.
-fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    let rest = path.strip_prefix(folder.trim_end_matches('/'))?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix('/') }
 }
