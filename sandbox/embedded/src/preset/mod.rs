@@ -1,17 +1,19 @@
 //! Presets, in the YAML of chuk-virtual-shell's sandboxes. One is read once, when a project is made.
 
+mod filesystem;
 mod security;
 mod seeds;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
 
-use crate::limits::{Access, Checked};
+use crate::limits::Access;
 use crate::paths::tidy;
-use crate::{Bucket, Limits, Seed, Storage};
+use crate::{Limits, Seed, Storage};
+use filesystem::{FileSystem, Location};
 
 pub const BUILT_IN: [(&str, &str); 5] = [
     ("ai_sandbox", include_str!("ai_sandbox.yaml")),
@@ -51,44 +53,9 @@ struct Source {
     others: BTreeMap<String, IgnoredAny>,
 }
 
-#[derive(Default, Deserialize)]
-struct FileSystem {
-    provider: Option<Provider>,
-    provider_args: Option<BTreeMap<String, Option<String>>>,
-    #[serde(flatten)]
-    others: BTreeMap<String, IgnoredAny>,
-}
-
-enum Provider {
-    Memory,
-    Sqlite,
-    S3,
-    Folder,
-    /// One of chuk's that dsh does not have.
-    Foreign(String),
-}
-
-impl<'de> Deserialize<'de> for Provider {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_str(Checked(|name| match name {
-            "memory" => Ok(Self::Memory),
-            "sqlite" => Ok(Self::Sqlite),
-            "s3" => Ok(Self::S3),
-            "filesystem" => Ok(Self::Folder),
-            "e2b" | "pyodide" | "git" | "google_drive" | "gdrive" => Ok(Self::Foreign(name.to_owned())),
-            _ => Err(format!("there is no provider `{name}`; there are memory, sqlite, s3 and filesystem")),
-        }))
-    }
-}
-
 impl Preset {
     /// The error starts with the line, as in `line 3: …`.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let at_key = |key: &str, why: String| {
-            let line =
-                text.lines().position(|line| line.trim_start_matches([' ', '"', '\'']).starts_with(key));
-            format!("line {}: {why}", line.map_or(1, |index| index + 1))
-        };
         // Only this pass notices a repeated key, which would let one limit undo another.
         let whole: serde_norway::Value = serde_norway::from_str(text).map_err(explain)?;
         if whole.is_null() {
@@ -101,7 +68,11 @@ impl Preset {
             .chain(source.filesystem.iter().flat_map(|section| section.others.keys()))
             .find(|key| security::is_misplaced(key))
         {
-            return Err(at_key(key, format!("`{key}` would be ignored here. Limits go under `security`")));
+            return Err(at_key(
+                text,
+                key,
+                format!("`{key}` would be ignored here. Limits go under `security`"),
+            ));
         }
         let mut ignored: Vec<String> = source.others.into_keys().map(|key| format!("`{key}`")).collect();
 
@@ -113,45 +84,14 @@ impl Preset {
             .filter(|home| home.starts_with('/'))
             .map(|home| tidy(home))
             .filter(|home| home != "/");
-        let home = home.ok_or_else(|| at_key("HOME", "HOME must be an absolute path below /".to_owned()))?;
+        let home =
+            home.ok_or_else(|| at_key(text, "HOME", "HOME must be an absolute path below /".to_owned()))?;
         if environment.remove("PWD").is_some_and(|directory| tidy(&directory) != home) {
             ignored.push("`environment.PWD`: commands start in HOME".to_owned());
         }
 
-        let FileSystem { provider, provider_args, others } = source.filesystem.unwrap_or_default();
-        let mut arguments = provider_args.unwrap_or_default();
-        for key in ["prefix", "root_path"] {
-            if arguments
-                .get(key)
-                .is_some_and(|value| value.as_deref().is_some_and(|value| expand(value).is_none()))
-            {
-                return Err(at_key(key, format!("`{key}` names a variable that is not set")));
-            }
-        }
-        let mut take = |key: &str| arguments.remove(key).flatten().and_then(|value| expand(&value));
-        let mut host_folder = None;
-        let storage = match provider {
-            Some(Provider::Memory) => Ok(Storage::Memory),
-            Some(Provider::S3) => {
-                // There the bucket is the whole tree, so these are the keys that HOME's files had.
-                let prefix = format!("{}{home}", take("prefix").unwrap_or_default());
-                let [name, endpoint, region] = ["bucket_name", "endpoint_url", "region_name"].map(take);
-                let bucket = Bucket::new(name.as_deref(), &prefix, endpoint.as_deref(), region.as_deref());
-                bucket.map(Storage::S3).map_err(|why| at_key("provider", why))
-            }
-            Some(Provider::Folder) => {
-                host_folder =
-                    Some(format!("{}{home}", take("root_path").unwrap_or("./virtual_fs".to_owned())).into());
-                Ok(Storage::Sqlite)
-            }
-            Some(Provider::Foreign(name)) => {
-                ignored.push(format!("the provider `{name}`: files are kept in SQLite"));
-                Ok(Storage::Sqlite)
-            }
-            Some(Provider::Sqlite) | None => Ok(Storage::Sqlite),
-        };
-        ignored.extend(others.into_keys().map(|key| format!("`filesystem.{key}`")));
-        ignored.extend(arguments.into_keys().map(|key| format!("`filesystem.provider_args.{key}`")));
+        let location = source.filesystem.unwrap_or_default().into_location(&home, text, &mut ignored)?;
+        let Location { storage, host_folder } = location;
 
         let mut seeds = Vec::new();
         for step in source.initialization.unwrap_or_default() {
@@ -169,6 +109,7 @@ impl Preset {
             .unwrap_or_default();
         if let Err(why) = limits.check(&home, Access::Look) {
             return Err(at_key(
+                text,
                 "security",
                 format!("HOME, {home}, could not be used: {why}. Set another under `environment`"),
             ));
@@ -177,28 +118,17 @@ impl Preset {
             seeds.iter().any(|file| file.text.is_some() && seed.path.starts_with(&format!("{}/", file.path)))
         };
         if let Some(seed) = seeds.iter().find(is_below_a_file) {
-            return Err(at_key("initialization", format!("{} would be inside a file", seed.path)));
+            return Err(at_key(text, "initialization", format!("{} would be inside a file", seed.path)));
         }
         let description = source.description.or(source.name);
         Ok(Self { description, home, environment, limits, storage, host_folder, seeds, ignored })
     }
 }
 
-/// With each `$NAME` and `${NAME}` replaced. Nothing if one is not set.
-fn expand(value: &str) -> Option<String> {
-    let mut parts = value.split('$');
-    let start = parts.next()?.to_owned();
-    parts.try_fold(start, |done, part| {
-        let bare = || {
-            part.split_at(
-                part.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
-                    .unwrap_or(part.len()),
-            )
-        };
-        let (name, rest) =
-            part.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or_else(bare);
-        Some(done + &std::env::var(name).ok()? + rest)
-    })
+/// A complaint, after the first line that starts with this key.
+fn at_key(text: &str, key: &str, why: String) -> String {
+    let line = text.lines().position(|line| line.trim_start_matches([' ', '"', '\'']).starts_with(key));
+    format!("line {}: {why}", line.map_or(1, |index| index + 1))
 }
 
 fn explain(error: serde_norway::Error) -> String {
