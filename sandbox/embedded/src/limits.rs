@@ -27,14 +27,14 @@ pub struct Limits {
     pub max_files: Option<u64>,
     pub max_path_depth: Option<usize>,
     pub max_memory: Option<ByteSize>,
-    pub allowed_paths: Option<Vec<Place>>,
-    pub denied_paths: Vec<Place>,
+    pub allowed_paths: Option<Vec<Prefix>>,
+    pub denied_paths: Vec<Prefix>,
     pub denied_patterns: Vec<Pattern>,
 }
 
 /// An absolute path, and all that is below it.
 #[derive(Debug, Clone)]
-pub struct Place(String);
+pub struct Prefix(String);
 
 /// Tried on the whole path and on each of its names.
 #[derive(Debug, Clone)]
@@ -67,24 +67,25 @@ impl Limits {
     /// `path` is absolute and has no `.` or `..`.
     pub(crate) fn check(&self, path: &str, access: Access) -> io::Result<()> {
         let deny = |why: String| Err(io::Error::new(io::ErrorKind::PermissionDenied, why));
-        let within = |Place(place): &Place| Path::new(path).starts_with(place);
-        let leads_to = |Place(place): &Place| access == Access::Look && Path::new(place).starts_with(path);
+        let within = |Prefix(prefix): &Prefix| Path::new(path).starts_with(prefix);
+        let leads_to =
+            |Prefix(prefix): &Prefix| access == Access::Look && Path::new(prefix).starts_with(path);
         let matches = |Pattern(regex): &&Pattern| {
             regex.is_match(path) || path.split('/').any(|name| !name.is_empty() && regex.is_match(name))
         };
         if access == Access::Change && self.read_only {
             return deny("Read-only file system (the limit read_only)".to_owned());
         }
-        if let Some(Place(place)) = self.denied_paths.iter().find(|place| within(place)) {
-            return deny(format!("Permission denied (denied_paths has {place})"));
+        if let Some(Prefix(prefix)) = self.denied_paths.iter().find(|prefix| within(prefix)) {
+            return deny(format!("Permission denied (denied_paths has {prefix})"));
         }
         if let Some(Pattern(regex)) = self.denied_patterns.iter().find(matches) {
             return deny(format!("Permission denied (denied_patterns has {regex})"));
         }
         match &self.allowed_paths {
-            Some(places) if !places.iter().any(|place| within(place) || leads_to(place)) => {
-                let places: Vec<&str> = places.iter().map(|Place(place)| place.as_str()).collect();
-                deny(format!("Permission denied (allowed_paths has only: {})", places.join(", ")))
+            Some(prefixes) if !prefixes.iter().any(|prefix| within(prefix) || leads_to(prefix)) => {
+                let prefixes: Vec<&str> = prefixes.iter().map(|Prefix(prefix)| prefix.as_str()).collect();
+                deny(format!("Permission denied (allowed_paths has only: {})", prefixes.join(", ")))
             }
             _ => Ok(()),
         }
@@ -122,7 +123,7 @@ impl<T> Visitor<'_> for Checked<T> {
     }
 }
 
-impl<'de> Deserialize<'de> for Place {
+impl<'de> Deserialize<'de> for Prefix {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_str(Checked(|path| {
             match path.starts_with('/') && !path.contains(['*', '$']) {
@@ -145,7 +146,7 @@ impl<'de> Deserialize<'de> for Pattern {
     }
 }
 
-impl Serialize for Place {
+impl Serialize for Prefix {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.0)
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer};
 
-use crate::limits::{Checked, Limits, Pattern, Place};
+use crate::limits::{Checked, Limits, Pattern, Prefix};
 
 const KEYS: [&str; 9] = [
     "profile",
@@ -29,8 +29,8 @@ pub struct Security {
     max_total_size: Option<Loose<ByteSize>>,
     max_files: Option<Loose<u64>>,
     max_path_depth: Option<Loose<usize>>,
-    allowed_paths: Option<Vec<Place>>,
-    denied_paths: Option<Vec<Place>>,
+    allowed_paths: Option<Vec<Prefix>>,
+    denied_paths: Option<Vec<Prefix>>,
     denied_patterns: Option<Vec<Pattern>>,
 }
 
@@ -71,21 +71,28 @@ impl Profile {
         match self {
             Self::Default => {
                 r"{ max_file_size: 10MiB, max_total_size: 100MiB, max_files: 1000, max_path_depth: 10,
-                    denied_paths: [/etc/passwd, /etc/shadow, /etc/ssh], denied_patterns: ['\.\.', '^\.(env|ssh|aws|config)'] }"
+                    denied_paths: [/etc/passwd, /etc/shadow, /etc/ssh],
+                    denied_patterns: ['\.\.', '^\.(env|ssh|aws|config)'] }"
             }
             Self::Strict => {
-                r"{ max_file_size: 1MiB, max_total_size: 20MiB, max_files: 100, max_path_depth: 5, allowed_paths: [/home, /tmp],
-                    denied_paths: [/etc, /bin, /sbin, /usr, /var, /root], denied_patterns: ['\.\.', '^\.', '\.(exe|sh)$'] }"
+                r"{ max_file_size: 1MiB, max_total_size: 20MiB, max_files: 100, max_path_depth: 5,
+                    allowed_paths: [/home, /tmp],
+                    denied_paths: [/etc, /bin, /sbin, /usr, /var, /root],
+                    denied_patterns: ['\.\.', '^\.', '\.(exe|sh)$'] }"
             }
             Self::Readonly => {
-                "{ read_only: true, max_file_size: 10MiB, max_total_size: 100MiB, max_files: 5000, max_path_depth: 15 }"
+                "{ read_only: true,
+                    max_file_size: 10MiB, max_total_size: 100MiB, max_files: 5000, max_path_depth: 15 }"
             }
             Self::Untrusted => {
-                r"{ max_file_size: 512KiB, max_total_size: 5MiB, max_files: 50, max_path_depth: 3, allowed_paths: [/sandbox],
-                    denied_paths: [/etc, /bin, /home, /usr], denied_patterns: ['\.\.', '^\.', '\.(exe|sh|bat|cmd|py|rb|pl)$'] }"
+                r"{ max_file_size: 512KiB, max_total_size: 5MiB, max_files: 50, max_path_depth: 3,
+                    allowed_paths: [/sandbox],
+                    denied_paths: [/etc, /bin, /home, /usr],
+                    denied_patterns: ['\.\.', '^\.', '\.(exe|sh|bat|cmd|py|rb|pl)$'] }"
             }
             Self::Testing => {
-                r"{ max_file_size: 100MiB, max_total_size: 1GiB, max_files: 10000, max_path_depth: 20, denied_patterns: ['\.malicious$'] }"
+                r"{ max_file_size: 100MiB, max_total_size: 1GiB, max_files: 10000, max_path_depth: 20,
+                    denied_patterns: ['\.malicious$'] }"
             }
         }
     }

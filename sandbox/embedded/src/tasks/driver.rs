@@ -45,13 +45,15 @@ pub async fn drive(
         max_memory: max_memory.0,
     };
     let mut file_requests = FileRequests::default();
-    let mut sentences = task.kill_reason.subscribe();
+    let mut kill_reasons = task.kill_reason.subscribe();
     let ended = tokio::select! {
-        outcome = converse(&tasks, &task, &mut worker, &job, follower.as_ref(), &mut file_requests) => outcome.map_err(|_| None),
+        outcome = converse(&tasks, &task, &mut worker, &job, follower.as_ref(), &mut file_requests) => {
+            outcome.map_err(|_| None)
+        }
         () = tokio::time::sleep(start.timeout_ms.map_or(Duration::MAX, Duration::from_millis)) => {
             Err(Some(KillReason { status: Status::TimedOut, note: None }))
         }
-        kill_reason = async { sentences.wait_for(Option::is_some).await.ok()?.clone() } => Err(kill_reason),
+        kill_reason = async { kill_reasons.wait_for(Option::is_some).await.ok()?.clone() } => Err(kill_reason),
     };
     let (mut exit_code, kill_reason, mut notes, after) = match ended {
         Ok(Outcome { exit_code, notes, state }) => {
@@ -100,9 +102,9 @@ async fn converse(
     follower: Option<&Follower>,
     file_requests: &mut FileRequests,
 ) -> io::Result<Outcome> {
-    message::write(&mut worker.line, job).await?;
+    message::write(&mut worker.socket, job).await?;
     loop {
-        match message::read(&mut worker.line).await? {
+        match message::read(&mut worker.socket).await? {
             Report::Output(channel, data) => {
                 let chunk = task.append(channel, data.into_vec());
                 if let Some(follower) = follower {
@@ -126,7 +128,7 @@ async fn converse(
                 }
                 let answer = message::encode(&reply.map_err(Into::into) as &Answer)
                     .or_else(|error| message::encode(&Answer::Err(error.into())))?;
-                worker.line.write_all(&answer).await?;
+                worker.socket.write_all(&answer).await?;
             }
             Report::Ended(outcome) => return Ok(*outcome),
         }

@@ -23,7 +23,7 @@ pub struct Workers {
 /// Killed when it is dropped.
 pub struct Worker {
     pub process: Child,
-    pub line: BufReader<UnixStream>,
+    pub socket: BufReader<UnixStream>,
     pub has_input: bool,
 }
 
@@ -49,7 +49,7 @@ impl Workers {
             .stderr(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        Ok(Worker { process, line: BufReader::new(UnixStream::from_std(ours)?), has_input })
+        Ok(Worker { process, socket: BufReader::new(UnixStream::from_std(ours)?), has_input })
     }
 
     pub fn put_back(&self, worker: Worker) {

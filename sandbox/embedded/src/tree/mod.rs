@@ -77,7 +77,10 @@ impl Tree {
 
     /// `is_leaving` if what is at the path would go, with all that is in it.
     fn check_guard(&self, path: &str, is_leaving: bool) -> io::Result<()> {
-        let path = if self.guarded.is_empty() { return Ok(()) } else { path.to_lowercase() };
+        if self.guarded.is_empty() {
+            return Ok(());
+        }
+        let path = path.to_lowercase();
         let touches = |guarded: &String| {
             below(&path, guarded).is_some() || (is_leaving && below(guarded, &path).is_some())
         };

@@ -31,7 +31,10 @@ impl Tree {
         self.walk("/", &mut |_, node| {
             match node.kind {
                 Kind::Folder => usage.folders += 1,
-                _ => (usage.bytes, usage.files) = (usage.bytes + node.size, usage.files + 1),
+                _ => {
+                    usage.bytes += node.size;
+                    usage.files += 1;
+                }
             }
             Ok(())
         })?;
