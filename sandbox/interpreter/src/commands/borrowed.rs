@@ -1,6 +1,7 @@
 //! The interpreter's own small tools, with what each needs to do as GNU's does.
 
-use super::nested::{Escape, View};
+use super::escape::Escape;
+use super::nested::View;
 use super::run::{IS_A_FOLDER, MISSING, Outcome, Run, count, reason};
 
 /// The interpreter takes an empty name for the current directory, so it gets one that cannot exist.

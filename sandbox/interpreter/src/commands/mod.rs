@@ -5,6 +5,7 @@ mod compress;
 mod cut;
 mod dates;
 mod diff;
+mod escape;
 mod expr;
 mod files;
 mod iconv;

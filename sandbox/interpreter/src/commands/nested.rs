@@ -1,11 +1,7 @@
 //! Running a command in a second interpreter, where dsh sees all that it reads and prints.
-//!
-//! The interpreter's text tools replace bytes that are not UTF-8. So on their way in such bytes become characters for
-//! private use, and on their way out bytes again.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
@@ -15,27 +11,13 @@ use bashkit::{
 };
 use dsh_sandbox::lock;
 
+use super::escape::Escape;
 use super::install;
 use super::run::{Outcome, Run, reason};
 use crate::shell::unlimited;
 
-/// One for each byte.
-const STAND_INS: RangeInclusive<char> = '\u{10fe00}'..='\u{10feff}';
-
 /// Where `<(…)` is. Each interpreter has that folder to itself, so the second gets the files under another name.
 const PIPES: (&str, &str) = ("/dev/fd/", "/dev/FD/");
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum Escape {
-    #[default]
-    Nothing,
-    /// For a tool that counts characters.
-    Invalid,
-    /// For one that counts bytes.
-    AllButAscii,
-    /// For one that would also drop a carriage return.
-    ReturnsToo,
-}
 
 /// How the command sees its files.
 #[derive(Default)]
@@ -54,57 +36,6 @@ pub struct Nested {
     bash: Bash,
     fresh: ShellState,
     files: Arc<Seen>,
-}
-
-fn stand_in(byte: u8) -> char {
-    char::from_u32(u32::from(*STAND_INS.start()) + u32::from(byte)).unwrap_or_default()
-}
-
-impl Escape {
-    pub fn apply(self, bytes: &[u8]) -> Cow<'_, [u8]> {
-        if self == Self::Nothing || (bytes.is_ascii() && self != Self::ReturnsToo) {
-            return bytes.into();
-        }
-        let mut text = String::with_capacity(bytes.len());
-        for chunk in bytes.utf8_chunks() {
-            for each in chunk.valid().chars() {
-                let is_kept = if each.is_ascii() {
-                    each != '\r' || self != Self::ReturnsToo
-                } else {
-                    self == Self::Invalid
-                };
-                if !is_kept || STAND_INS.contains(&each) {
-                    text.extend(each.encode_utf8(&mut [0; 4]).bytes().map(stand_in));
-                } else {
-                    text.push(each);
-                }
-            }
-            text.extend(chunk.invalid().iter().copied().map(stand_in));
-        }
-        text.into_bytes().into()
-    }
-
-    fn apply_to_text(self, text: &str) -> String {
-        String::from_utf8_lossy(&self.apply(text.as_bytes())).into_owned()
-    }
-
-    fn undo(self, bytes: &[u8]) -> Cow<'_, [u8]> {
-        if self == Self::Nothing || bytes.is_ascii() {
-            return bytes.into();
-        }
-        let mut plain = Vec::with_capacity(bytes.len());
-        for chunk in bytes.utf8_chunks() {
-            for each in chunk.valid().chars() {
-                if STAND_INS.contains(&each) {
-                    plain.push(each as u8);
-                } else {
-                    plain.extend(each.encode_utf8(&mut [0; 4]).bytes());
-                }
-            }
-            plain.extend(chunk.invalid());
-        }
-        plain.into()
-    }
 }
 
 impl Run<'_> {
@@ -245,22 +176,5 @@ impl FileSystem for Seen {
 
     async fn set_modified_time(&self, path: &Path, time: SystemTime) -> Result<()> {
         self.files().set_modified_time(&self.real(path), time).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_bytes_become_text_and_come_back() {
-        let pairs = (0..=255).flat_map(|first| (0..=255).map(move |second| vec![first, second]));
-        for bytes in pairs.chain(["é\u{10fe80}\u{10feff}\u{fffd}".into()]) {
-            for escape in [Escape::Invalid, Escape::AllButAscii, Escape::ReturnsToo] {
-                let text = escape.apply(&bytes);
-                assert!(str::from_utf8(&text).is_ok());
-                assert_eq!(escape.undo(&text), &bytes[..]);
-            }
-        }
     }
 }

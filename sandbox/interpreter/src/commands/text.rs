@@ -2,7 +2,8 @@
 
 use unicode_width::UnicodeWidthChar;
 
-use super::nested::{Escape, View};
+use super::escape::Escape;
+use super::nested::View;
 use super::options::Arguments;
 use super::run::{Outcome, Run, count};
 
