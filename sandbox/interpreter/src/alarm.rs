@@ -14,19 +14,19 @@ const REPLACEMENT: &str = "\u{fffd}";
 pub struct Alarm {
     note: Mutex<Option<String>>,
     /// Each stops an interpreter.
-    brakes: Mutex<Vec<Arc<AtomicBool>>>,
+    cancel_flags: Mutex<Vec<Arc<AtomicBool>>>,
     has_real_replacement: AtomicBool,
 }
 
 impl Alarm {
     pub fn will_stop(&self, shell: &bashkit::Bash) {
-        lock(&self.brakes).push(shell.cancellation_token());
+        lock(&self.cancel_flags).push(shell.cancellation_token());
     }
 
     /// `what` follows "cannot".
     pub fn cannot(&self, what: &str) {
         lock(&self.note).get_or_insert(format!("Stopped: the embedded shell cannot {what}. {USE_DOCKER}"));
-        lock(&self.brakes).iter().for_each(|brake| brake.store(true, Ordering::Relaxed));
+        lock(&self.cancel_flags).iter().for_each(|flag| flag.store(true, Ordering::Relaxed));
     }
 
     pub fn note(&self) -> Option<String> {

@@ -15,7 +15,7 @@ use dsh_embedded::worker::wire::{BLOCK, Question, Reply};
 use dsh_protocol::files::Kind;
 use dsh_sandbox::file_system::Node;
 
-use super::Line;
+use super::Connection;
 use super::alarm::Alarm;
 use super::mend::{Mender, SHARING_PATH, SHARING_SCRIPT, UMASK, is_in_tool};
 
@@ -37,7 +37,7 @@ tokio::task_local! {
 }
 
 pub struct Remote {
-    line: Arc<Line>,
+    connection: Arc<Connection>,
     alarm: Arc<Alarm>,
     mender: Arc<Mender>,
     wanted_bytes: AtomicUsize,
@@ -46,9 +46,9 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(line: Arc<Line>, alarm: Arc<Alarm>, mender: Arc<Mender>) -> Self {
+    pub fn new(connection: Arc<Connection>, alarm: Arc<Alarm>, mender: Arc<Mender>) -> Self {
         Self {
-            line,
+            connection,
             alarm,
             mender,
             wanted_bytes: Default::default(),
@@ -104,7 +104,7 @@ impl Remote {
         loop {
             let Reply::Data(block, size) = self.ask(path, Question::Read { offset: content.len() as u64 })?
             else {
-                return Err(confused());
+                return Err(wrong_reply());
             };
             content.reserve_exact((size as usize).saturating_sub(content.len()));
             content.extend(block.as_slice());
@@ -115,7 +115,7 @@ impl Remote {
     }
 
     fn ask(&self, path: &Path, question: Question) -> Result<Reply> {
-        Ok(self.line.ask(&text(path), question)?)
+        Ok(self.connection.ask(&text(path), question)?)
     }
 
     fn change(&self, path: &Path, question: Question) -> Result<()> {
@@ -129,7 +129,7 @@ impl Remote {
     fn node(&self, path: &Path) -> Result<Node> {
         match self.ask(path, Question::Node)? {
             Reply::Node(node) => Ok(node),
-            _ => Err(confused()),
+            _ => Err(wrong_reply()),
         }
     }
 
@@ -218,7 +218,7 @@ impl FileSystem for Remote {
     }
 
     async fn read_dir(&self, path: &Path) -> Result<Vec<DirEntry>> {
-        let Reply::Entries(entries) = self.ask(path, Question::List)? else { return Err(confused()) };
+        let Reply::Entries(entries) = self.ask(path, Question::List)? else { return Err(wrong_reply()) };
         Ok(entries.into_iter().map(|(name, node)| DirEntry { name, metadata: metadata(node) }).collect())
     }
 
@@ -280,6 +280,6 @@ fn metadata(node: Node) -> Metadata {
     Metadata { file_type, size, mode: node.mode, modified, created: modified }
 }
 
-fn confused() -> bashkit::Error {
+fn wrong_reply() -> bashkit::Error {
     io::Error::other("The sandbox answered another question").into()
 }

@@ -29,12 +29,12 @@ pub use syntax::is_unfinished;
 const STACK_BYTES: usize = 32 << 20;
 
 /// The worker's end of the socket.
-struct Line(Mutex<BufReader<UnixStream>>);
+struct Connection(Mutex<BufReader<UnixStream>>);
 
 /// Returns when the sandbox hangs up, even in the middle of a command.
 pub fn main() -> io::Result<()> {
     let socket = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
-    let line = Arc::new(Line(Mutex::new(BufReader::new(socket.try_clone()?))));
+    let connection = Arc::new(Connection(Mutex::new(BufReader::new(socket.try_clone()?))));
     set_limit(Resource::Core, 0);
     // Files come over the socket. Should a script get out of the interpreter, it finds nothing else.
     #[cfg(target_os = "linux")]
@@ -45,7 +45,7 @@ pub fn main() -> io::Result<()> {
         "/usr/share/zoneinfo",
     ])?;
     std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&line)));
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&connection)));
         std::process::exit(1);
     })?;
     // On macOS, data that arrives can use up the wait for a hang-up.
@@ -56,24 +56,24 @@ pub fn main() -> io::Result<()> {
     Ok(())
 }
 
-fn work(line: &Arc<Line>) -> io::Result<()> {
+fn work(connection: &Arc<Connection>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .thread_stack_size(STACK_BYTES / 4)
         .build()?;
     let mut spare: Option<Shell> = None;
     loop {
-        let job: Job = message::read_blocking(&mut *lock(&line.0))?;
+        let job: Job = message::read_blocking(&mut *lock(&connection.0))?;
         set_limit(Resource::Data, job.max_memory);
         let mut shell = spare
             .take()
             .filter(|shell| shell.launch == job.launch)
-            .unwrap_or_else(|| Shell::new(line, &job.launch));
-        line.tell(&Report::Ended(runtime.block_on(shell.run(&job)).into()))?;
+            .unwrap_or_else(|| Shell::new(connection, &job.launch));
+        connection.tell(&Report::Ended(runtime.block_on(shell.run(&job)).into()))?;
         // No shell runs twice, and making one takes longer than most commands do. The reply goes first.
         std::thread::yield_now();
         drop(shell);
-        spare = Some(Shell::new(line, &job.launch));
+        spare = Some(Shell::new(connection, &job.launch));
     }
 }
 
@@ -82,14 +82,14 @@ fn set_limit(resource: Resource, most: u64) {
     let _ = setrlimit(resource, Rlimit { current: Some(most.min(maximum.unwrap_or(u64::MAX))), maximum });
 }
 
-impl Line {
+impl Connection {
     fn tell(&self, report: &Report) -> io::Result<()> {
         lock(&self.0).get_mut().write_all(&message::encode(report)?)
     }
 
     fn ask(&self, path: &str, question: Question) -> io::Result<Reply> {
-        let mut line = lock(&self.0);
-        line.get_mut().write_all(&message::encode(&Report::Ask(path.to_owned(), question))?)?;
-        Ok(message::read_blocking::<Answer>(&mut *line)??)
+        let mut connection = lock(&self.0);
+        connection.get_mut().write_all(&message::encode(&Report::Ask(path.to_owned(), question))?)?;
+        Ok(message::read_blocking::<Answer>(&mut *connection)??)
     }
 }

@@ -17,7 +17,7 @@ use dsh_sandbox::sessions::MAX_STATE_BYTES;
 
 use super::commands::{self, Shared};
 use super::state::{Baseline, EXTENDED_GLOBS};
-use super::{InterpreterState, Line, mend};
+use super::{Connection, InterpreterState, mend};
 
 /// Stands for no limit, and leaves room for the interpreter's arithmetic. Time and memory are
 /// limited from outside, where reaching either can be named.
@@ -66,8 +66,8 @@ pub fn unlimited() -> BashBuilder {
 }
 
 impl Shell {
-    pub fn new(line: &Arc<Line>, launch: &Launch) -> Self {
-        let shared = Shared::new(line.clone());
+    pub fn new(connection: &Arc<Connection>, launch: &Launch) -> Self {
+        let shared = Shared::new(connection.clone());
         let user = launch.environment.get("USER").map_or("agent", String::as_str);
         let home = launch.environment.get("HOME").map_or(HOME_DIR, String::as_str);
         let mut builder = commands::install(unlimited(), &shared, None).fs(shared.files.clone());
@@ -160,8 +160,10 @@ impl Shell {
                 let complaint = format!(
                     "dsh: cannot enter {directory}, so the command was not run. The session is now in {home}.\n"
                 );
-                let _ =
-                    self.shared.line.tell(&Report::Output(Channel::Stderr, complaint.into_bytes().into()));
+                let _ = self
+                    .shared
+                    .connection
+                    .tell(&Report::Output(Channel::Stderr, complaint.into_bytes().into()));
                 entered = Err(String::new());
             }
         }
@@ -180,7 +182,7 @@ impl Shell {
                 if matches!(channel, Channel::Stdout) {
                     shared.alarm.is_damaged(&data);
                 }
-                ready(shared.line.tell(&Report::Output(channel, data.into())).map_err(Error::from))
+                ready(shared.connection.tell(&Report::Output(channel, data.into())).map_err(Error::from))
             }
         };
         let script = shared.mender.script(&job.script, false);
@@ -198,7 +200,7 @@ impl Shell {
                 let syntax = error.syntax_report("bash", &job.script);
                 let (text, exit_code) =
                     syntax.map_or_else(|| (format!("bash: {error}\n"), 1), |report| (report, 2));
-                let _ = shared.line.tell(&Report::Output(Channel::Stderr, text.into_bytes().into()));
+                let _ = shared.connection.tell(&Report::Output(Channel::Stderr, text.into_bytes().into()));
                 Ok(exit_code)
             }
         }

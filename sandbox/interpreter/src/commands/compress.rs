@@ -97,7 +97,7 @@ pub async fn zgrep(run: &mut Run<'_>) -> Outcome {
     let mut view = View::default();
     for name in &arguments.operands[grep.first_file(&arguments)..] {
         if let Ok(content) = run.read(name).await.and_then(|content| unpacked(&content)) {
-            view.stand_ins.insert(run.path(name).await?, content);
+            view.overrides.insert(run.path(name).await?, content);
         }
     }
     let input = unpacked(run.input).unwrap_or_else(|_| run.input.to_vec());

@@ -59,7 +59,7 @@ pub async fn touch(run: &mut Run<'_>) -> Outcome {
         }
         run.arguments.operands = vec![name.clone()];
         run.mend_empty_operands(0);
-        if let (false, Some(time)) = (run.lend(View::default()).await?, time) {
+        if let (false, Some(time)) = (run.delegate(View::default()).await?, time) {
             run.files.set_modified_time(&run.path(&name).await?, time).await.map_err(reason)?;
         }
     }

@@ -24,21 +24,25 @@ const FILTERS: [&str; 3] = ["cat", "grep", "tr"];
 const MAX_BLOCK: usize = 1 << 20;
 
 /// A tool under one of its names.
-pub struct Installed(pub &'static str, pub &'static Tool, pub Arc<Shared>);
+pub struct Installed {
+    pub name: &'static str,
+    pub tool: &'static Tool,
+    pub shared: Arc<Shared>,
+}
 
 impl Installed {
     pub fn streams(&self) -> bool {
-        self.1.input == Input::Answers || FILTERS.contains(&self.0)
+        self.tool.input == Input::Answers || FILTERS.contains(&self.name)
     }
 
     /// Whether running it on each part of its input gives the same as on the whole.
     fn goes_line_by_line(&self, arguments: &Arguments) -> bool {
-        let harmless = match self.0 {
+        let harmless = match self.name {
             "grep" => "e E F G P i v w x o q s a h color",
             "tr" => "c d t",
             _ => "",
         };
-        let has_one_input = arguments.operands.len() <= self.1.first_file(arguments);
+        let has_one_input = arguments.operands.len() <= self.tool.first_file(arguments);
         has_one_input && arguments.options.iter().all(|given| harmless.split(' ').any(|key| key == given.key))
     }
 
@@ -49,7 +53,7 @@ impl Installed {
         environment: &HashMap<String, String>,
         input: &[u8],
     ) -> (Vec<u8>, Vec<u8>, i32) {
-        let Self(name, tool, shared) = self;
+        let Self { name, tool, shared } = self;
         let arguments = match Arguments::parse(tool.options, words) {
             Ok(arguments) => arguments,
             Err(option) => {
@@ -62,7 +66,7 @@ impl Installed {
                     );
                 }
                 shared.alarm.cannot(&format!("run `{name} {option}`; its options are {known}"));
-                return (Vec::new(), Vec::new(), tool.trouble);
+                return (Vec::new(), Vec::new(), tool.error_code);
             }
         };
         shared.files.follow_umask(environment);
@@ -80,7 +84,7 @@ impl Installed {
             stderr: Default::default(),
             exit_code: Default::default(),
         };
-        if let Some(path) = run.rival().await {
+        if let Some(path) = run.shadowing_script().await {
             shared.alarm.cannot(&format!("run {path} in place of its own `{name}`; call it by its path"));
         } else if let Err(why) = as_tool(name, (tool.run)(&mut run)).await {
             run.complain(&why);
@@ -96,7 +100,7 @@ impl Builtin for Installed {
         let (stdout, stderr, exit_code) =
             self.run(context.args, (context.fs.clone(), context.cwd), context.env, input).await;
         // Or its empty output would replace a file.
-        if self.2.alarm.note().is_some() {
+        if self.shared.alarm.note().is_some() {
             return Err(Error::Cancelled);
         }
         Ok(ExecResult { stdout: stdout.into(), stderr: stderr.into(), exit_code, ..ExecResult::default() })
@@ -106,9 +110,9 @@ impl Builtin for Installed {
 #[async_trait]
 impl Command for Installed {
     async fn execute(&self, context: CommandContext<'_>) -> bashkit::Result<CommandStatus> {
-        let arguments = Arguments::parse(self.1.options, context.args).unwrap_or_default();
-        let asks = self.1.input == Input::Answers && arguments.has("i");
-        let named = table::inputs(self.0, context.args).into_iter().chain(arguments.values("f"));
+        let arguments = Arguments::parse(self.tool.options, context.args).unwrap_or_default();
+        let asks = self.tool.input == Input::Answers && arguments.has("i");
+        let named = table::inputs(self.name, context.args).into_iter().chain(arguments.values("f"));
         let mut has_more = asks || named.into_iter().any(|name| name == "-" || name == "/dev/stdin");
         let is_in_parts = has_more && !asks && self.goes_line_by_line(&arguments);
         // `grep -m` is tried on more and more of its input, until it has found enough.
@@ -142,19 +146,20 @@ impl Command for Installed {
                 continue;
             }
             let _ = context.stderr.write_all(&stderr).await;
-            if let Err(error) = self.2.files.print(&context.stdout, &stdout).await {
+            if let Err(error) = self.shared.files.print(&context.stdout, &stdout).await {
                 if matches!(&error, Error::Io(error) if error.kind() == io::ErrorKind::BrokenPipe) {
                     return Ok(CommandStatus::with_code(EXIT_BROKEN_PIPE));
                 }
                 let _ = context
                     .stderr
-                    .write_all(format!("{}: write error: {}\n", self.0, reason(error)).as_bytes())
+                    .write_all(format!("{}: write error: {}\n", self.name, reason(error)).as_bytes())
                     .await;
-                return Ok(CommandStatus::with_code(self.1.trouble));
+                return Ok(CommandStatus::with_code(self.tool.error_code));
             }
             // A match in any block is a match.
             exit_code = exit_code.min(code);
-            if !(has_more && is_in_parts) || code == self.1.trouble || (code == 0 && arguments.has("q")) {
+            if !(has_more && is_in_parts) || code == self.tool.error_code || (code == 0 && arguments.has("q"))
+            {
                 return Ok(CommandStatus::with_code(exit_code));
             }
             used += input.drain(..end).len();

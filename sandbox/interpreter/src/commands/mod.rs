@@ -1,9 +1,9 @@
 //! The commands that the interpreter lacks, or has in a form that could give a wrong result.
 
-mod borrowed;
 mod compress;
 mod cut;
 mod dates;
+mod delegated;
 mod diff;
 mod escape;
 mod expr;
@@ -38,7 +38,7 @@ use bashkit::{
 use dsh_embedded::USE_DOCKER;
 use dsh_sandbox::lock;
 
-use super::Line;
+use super::Connection;
 use super::alarm::Alarm;
 use super::file_system::Remote;
 use super::mend::Mender;
@@ -59,7 +59,7 @@ const LEFT_OUT: [&str; 8] = ["curl", "wget", "http", "vi", "vim", "nano", "watch
 
 /// What one command's shell shares with the commands in it.
 pub struct Shared {
-    pub line: Arc<Line>,
+    pub connection: Arc<Connection>,
     pub files: Arc<Remote>,
     pub alarm: Arc<Alarm>,
     pub mender: Arc<Mender>,
@@ -71,12 +71,12 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(line: Arc<Line>) -> Arc<Self> {
+    pub fn new(connection: Arc<Connection>) -> Arc<Self> {
         let alarm = Arc::<Alarm>::default();
         let mender = Arc::new(Mender::new(alarm.clone()));
-        let files = Arc::new(Remote::new(line.clone(), alarm.clone(), mender.clone()));
+        let files = Arc::new(Remote::new(connection.clone(), alarm.clone(), mender.clone()));
         Arc::new(Self {
-            line,
+            connection,
             files,
             alarm,
             mender,
@@ -97,7 +97,7 @@ pub fn install(mut builder: BashBuilder, shared: &Arc<Shared>, left: Option<&str
         builder.python_with_limits(PythonLimits::default().max_duration(FOREVER).max_memory(PYTHON_MEMORY));
     for tool in table::TOOLS {
         for name in tool.names.split(' ').filter(|name| Some(*name) != left) {
-            let installed = Installed(name, tool, shared.clone());
+            let installed = Installed { name, tool, shared: shared.clone() };
             builder = if installed.streams() {
                 builder.command(name, installed)
             } else {
@@ -164,7 +164,7 @@ fn mend_empty_names(ToolEvent { name, args }: &mut ToolEvent) {
             name => ["rmdir", "unlink", "zip"].contains(&name),
         };
         if is_a_name && args[index].is_empty() {
-            args[index] = borrowed::NO_FILE.to_owned();
+            args[index] = delegated::NO_FILE.to_owned();
         }
     }
 }

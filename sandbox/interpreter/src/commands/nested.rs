@@ -24,7 +24,7 @@ const PIPES: (&str, &str) = ("/dev/fd/", "/dev/FD/");
 pub struct View {
     pub escape: Escape,
     /// What it gets in place of these files' content.
-    pub stand_ins: HashMap<PathBuf, Vec<u8>>,
+    pub overrides: HashMap<PathBuf, Vec<u8>>,
     /// Is shown each file that it reads.
     pub watcher: Option<Watcher>,
 }
@@ -35,7 +35,7 @@ pub type Watcher = Box<dyn Fn(&[u8]) + Send + Sync>;
 pub struct Nested {
     bash: Bash,
     fresh: ShellState,
-    files: Arc<Seen>,
+    files: Arc<ViewedFiles>,
 }
 
 impl Run<'_> {
@@ -49,14 +49,14 @@ impl Run<'_> {
         for word in words.iter_mut().skip(1).filter(|word| word.starts_with(PIPES.0)) {
             let content = self.read(word).await?;
             let name = word.replace(PIPES.0, PIPES.1);
-            view.stand_ins.entry(name.clone().into()).or_insert(content);
+            view.overrides.entry(name.clone().into()).or_insert(content);
             *word = name;
         }
-        let has_pipes = view.stand_ins.keys().any(|path| path.starts_with(PIPES.1));
+        let has_pipes = view.overrides.keys().any(|path| path.starts_with(PIPES.1));
         let own_name = Some(self.name).filter(|name| *name == words[0] && *name != "xargs");
         let kept = lock(&self.shared.nested).remove(&own_name);
         let mut nested = kept.unwrap_or_else(|| {
-            let files = Arc::new(Seen(Mutex::new((self.files.clone(), Arc::default()))));
+            let files = Arc::new(ViewedFiles(Mutex::new((self.files.clone(), Arc::default()))));
             let bash = install(unlimited(), self.shared, own_name).fs(files.clone()).rootfs(false).build();
             self.shared.alarm.will_stop(&bash);
             Nested { fresh: bash.shell_state(), bash, files }
@@ -87,9 +87,9 @@ impl Run<'_> {
 }
 
 /// The first interpreter's files, through a view.
-struct Seen(Mutex<(Arc<dyn FileSystem>, Arc<View>)>);
+struct ViewedFiles(Mutex<(Arc<dyn FileSystem>, Arc<View>)>);
 
-impl Seen {
+impl ViewedFiles {
     fn files(&self) -> Arc<dyn FileSystem> {
         lock(&self.0).0.clone()
     }
@@ -105,13 +105,13 @@ impl Seen {
     }
 }
 
-impl FileSystemExt for Seen {}
+impl FileSystemExt for ViewedFiles {}
 
 #[async_trait]
-impl FileSystem for Seen {
+impl FileSystem for ViewedFiles {
     /// The second interpreter follows a symlink itself.
     async fn stat(&self, path: &Path) -> Result<Metadata> {
-        match self.view().stand_ins.get(&self.real(path)) {
+        match self.view().overrides.get(&self.real(path)) {
             Some(content) => Ok(Metadata { size: content.len() as u64, ..Metadata::default() }),
             None => self.files().lstat(&self.real(path)).await,
         }
@@ -120,7 +120,7 @@ impl FileSystem for Seen {
     async fn read_file(&self, path: &Path) -> Result<Vec<u8>> {
         let view = self.view();
         let path = self.real(path);
-        let content = match view.stand_ins.get(&path) {
+        let content = match view.overrides.get(&path) {
             Some(content) => content.clone(),
             None => self.files().read_file(&path).await?,
         };
@@ -151,7 +151,7 @@ impl FileSystem for Seen {
 
     async fn exists(&self, path: &Path) -> Result<bool> {
         let path = self.real(path);
-        Ok(self.view().stand_ins.contains_key(&path) || self.files().exists(&path).await?)
+        Ok(self.view().overrides.contains_key(&path) || self.files().exists(&path).await?)
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> Result<()> {

@@ -25,7 +25,7 @@ impl Builtin for Report {
 
 /// What is used and what is allowed: of bytes, then of files.
 fn measures(shared: &Shared) -> Result<[(u64, Option<u64>); 2], String> {
-    match shared.line.ask("/", Question::Quota).map_err(|error| error.to_string())? {
+    match shared.connection.ask("/", Question::Quota).map_err(|error| error.to_string())? {
         Reply::Quota(usage, limits) => Ok([
             (usage.bytes, limits.get("max_total_size").copied()),
             (usage.files, limits.get("max_files").copied()),
@@ -134,7 +134,7 @@ pub fn timings(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
 /// ends. A shell tool's `dsh` function waits for the answer to one.
 pub fn announce(shared: &Shared, words: &[&str]) -> Result<String, String> {
     let _ = shared
-        .line
+        .connection
         .tell(&wire::Report::Output(Channel::Stderr, format!("{}\n", words.join(" ")).into_bytes().into()));
     Ok(String::new())
 }

@@ -69,7 +69,7 @@ impl Run<'_> {
     /// The command goes on, and fails at its end.
     pub fn complain(&mut self, why: &str) {
         self.stderr.extend(format!("{}: {why}\n", self.name).bytes());
-        self.exit_code = self.tool.trouble;
+        self.exit_code = self.tool.error_code;
     }
 
     /// Complains of a failure.
@@ -185,7 +185,7 @@ impl Run<'_> {
     }
 
     /// A script of this command's name, in a folder that was put at the front of `PATH`.
-    pub async fn rival(&self) -> Option<String> {
+    pub async fn shadowing_script(&self) -> Option<String> {
         let first = self.environment.get("PATH")?.split(':').next()?;
         let is_usual =
             ["/bin", "/usr/bin", "/usr/local/bin", &format!("{}/bin", self.environment.get("HOME")?)]

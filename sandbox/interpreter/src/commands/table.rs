@@ -1,11 +1,11 @@
-//! The commands that dsh runs itself or lends a hand, each with the [options](super::options) that are known to work.
+//! The commands that dsh runs itself or delegates, each with the [options](super::options) that are known to work.
 
 use futures_util::future::BoxFuture;
 
 use super::options::Arguments;
 use super::run::{Outcome, Run};
 use super::{
-    borrowed, compress, cut, dates, diff, expr, files, iconv, listing, modes, numbers, paths, programs, tar,
+    compress, cut, dates, delegated, diff, expr, files, iconv, listing, modes, numbers, paths, programs, tar,
     text, tr, xargs,
 };
 use crate::mend::checks;
@@ -15,7 +15,7 @@ pub struct Tool {
     pub options: &'static str,
     pub input: Input,
     /// Its exit code when something goes wrong.
-    pub trouble: i32,
+    pub error_code: i32,
     pub run: for<'a, 'b> fn(&'a mut Run<'b>) -> BoxFuture<'a, Outcome>,
 }
 
@@ -32,41 +32,41 @@ pub enum Input {
 }
 
 macro_rules! tools {
-    ($($names:literal $input:ident $trouble:literal $run:path, $options:literal;)*) => {
-        &[$(Tool { names: $names, options: $options, input: Input::$input, trouble: $trouble, run: |run| Box::pin($run(run)) }),*]
+    ($($names:literal $input:ident $error_code:literal $run:path, $options:literal;)*) => {
+        &[$(Tool { names: $names, options: $options, input: Input::$input, error_code: $error_code, run: |run| Box::pin($run(run)) }),*]
     };
 }
 
 pub const TOOLS: &[Tool] = tools! {
     "__dsh_check" Nothing 1 checks::check, "*";
     "awk gawk mawk nawk" FilesAfterProgram 2 programs::awk, "+ F= v= f=";
-    "base32 base64" Files 1 borrowed::on_bytes, "d,decode w,wrap= i,ignore-garbage";
-    "b2sum md5sum sha1sum sha224sum sha256sum sha384sum sha512sum" Files 1 borrowed::checksum,
+    "base32 base64" Files 1 delegated::on_bytes, "d,decode w,wrap= i,ignore-garbage";
+    "b2sum md5sum sha1sum sha224sum sha256sum sha384sum sha512sum" Files 1 delegated::checksum,
         "c,check ~t,text quiet status strict ignore-missing";
     "basenc bc bunzip2 bzcat bzip2 csv file hexdump json less openssl pr rg shasum sum template tomlq tsort unzip \
-     verify xxd yq zip" Nothing 1 borrowed::unchecked, "*";
+     verify xxd yq zip" Nothing 1 delegated::unchecked, "*";
     "cat" Files 1 text::cat, "n,number b,number-nonblank s,squeeze-blank A,show-all E,show-ends T,show-tabs \
      v,show-nonprinting e t ~u";
     "chmod" Nothing 1 modes::chmod, "*";
-    "cksum" Files 1 borrowed::cksum, "";
-    "cmp" Files 2 borrowed::cmp, "s,silent,quiet n,bytes= i,ignore-initial=";
-    "column" Files 1 borrowed::on_text, "t,table s,separator= o,output-separator=";
-    "comm" Files 1 borrowed::comm, "1 2 3 nocheck-order";
+    "cksum" Files 1 delegated::cksum, "";
+    "cmp" Files 2 delegated::cmp, "s,silent,quiet n,bytes= i,ignore-initial=";
+    "column" Files 1 delegated::on_text, "t,table s,separator= o,output-separator=";
+    "comm" Files 1 delegated::comm, "1 2 3 nocheck-order";
     "cp" Answers 1 files::copy,
         "r,R,recursive a,archive f,force i,interactive n,no-clobber u,update p,preserve v,verbose L,dereference \
          P,no-dereference d b,backup parents t,target-directory= T,no-target-directory";
     "cut" Files 1 cut::cut,
         "b,c,bytes,characters= f,fields= d,delimiter= s,only-delimited complement output-delimiter= z,zero-terminated";
     "date" Nothing 1 dates::date, "d,date= r,reference= u,utc,universal I,iso-8601? R,rfc-email rfc-3339=";
-    "dd" Nothing 1 borrowed::dd, "*";
+    "dd" Nothing 1 delegated::dd, "*";
     "diff" Files 2 diff::diff,
         "u unified? U= q,brief s,report-identical-files r,recursive N,new-file i,ignore-case w,ignore-all-space \
          b,ignore-space-change B,ignore-blank-lines a,text label= x,exclude= strip-trailing-cr ~color?";
-    "du" Nothing 1 borrowed::du, "a,all s,summarize h,human-readable b,bytes k m c,total d,max-depth= apparent-size";
-    "expand" Files 1 borrowed::on_lines, "t,tabs=";
+    "du" Nothing 1 delegated::du, "a,all s,summarize h,human-readable b,bytes k m c,total d,max-depth= apparent-size";
+    "expand" Files 1 delegated::on_lines, "t,tabs=";
     "expr" Nothing 2 expr::expr, "*";
     "find" Nothing 1 programs::find, "*";
-    "fold" Files 1 borrowed::on_lines, "#w w,width= s,spaces b,bytes";
+    "fold" Files 1 delegated::on_lines, "#w w,width= s,spaces b,bytes";
     "grep egrep fgrep" FilesAfterProgram 2 programs::grep,
         "#C e,regexp= f,file= E,extended-regexp F,fixed-strings G,basic-regexp P,perl-regexp i,ignore-case \
          v,invert-match \
@@ -79,50 +79,50 @@ pub const TOOLS: &[Tool] = tools! {
         "d,decompress c,stdout k,keep f,force t,test ~n,no-name ~q,quiet ~1,fast ~2 ~3 ~4 ~5 ~6 ~7 ~8 ~9,best";
     "head" Files 1 text::head, "#n n,lines= c,bytes= q,quiet,silent v,verbose z,zero-terminated";
     "iconv" Files 1 iconv::iconv, "f,from-code= t,to-code= c o,output=";
-    "install" Nothing 1 borrowed::install, "d,directory D m,mode= t,target-directory= v,verbose p,preserve-timestamps";
-    "join" Files 1 borrowed::join, "1= 2= j= t= a= v= o= e= i,ignore-case header nocheck-order";
+    "install" Nothing 1 delegated::install, "d,directory D m,mode= t,target-directory= v,verbose p,preserve-timestamps";
+    "join" Files 1 delegated::join, "1= 2= j= t= a= v= o= e= i,ignore-case header nocheck-order";
     "jq" Nothing 2 programs::jq, "*";
     "ln" Nothing 1 paths::ln, "s,symbolic f,force n,no-dereference r,relative T,no-target-directory v,verbose";
     "ls" Nothing 2 listing::ls,
         "l a,all A,almost-all d,directory h,human-readable 1 m r,reverse t S X R,recursive F,classify p L,dereference \
          I,ignore= group-directories-first time-style= full-time ~color? ~U";
     "mkdir" Nothing 1 paths::mkdir, "p,parents m,mode= v,verbose";
-    "mktemp" Nothing 1 borrowed::mktemp, "d,directory u,dry-run q,quiet t p= tmpdir? suffix=";
+    "mktemp" Nothing 1 delegated::mktemp, "d,directory u,dry-run q,quiet t p= tmpdir? suffix=";
     "mv" Answers 1 files::copy,
         "f,force i,interactive n,no-clobber u,update v,verbose b,backup t,target-directory= T,no-target-directory";
-    "nl" Files 1 borrowed::on_lines,
+    "nl" Files 1 delegated::on_lines,
         "b,body-numbering= n,number-format= s,number-separator= w,number-width= v,starting-line-number= \
          i,line-increment=";
     "numfmt" Nothing 2 numbers::numfmt, "to= from= suffix=";
-    "od" Files 1 borrowed::od, "A,address-radix= t,format= N,read-bytes= j,skip-bytes= w,width? v a b c d o x";
-    "paste" Files 1 borrowed::paste, "s,serial d,delimiters=";
-    "patch" Stream 2 borrowed::patch, "p,strip= R,reverse dry-run i,input= s,silent,quiet ~u,unified ~t,batch";
+    "od" Files 1 delegated::od, "A,address-radix= t,format= N,read-bytes= j,skip-bytes= w,width? v a b c d o x";
+    "paste" Files 1 delegated::paste, "s,serial d,delimiters=";
+    "patch" Stream 2 delegated::patch, "p,strip= R,reverse dry-run i,input= s,silent,quiet ~u,unified ~t,batch";
     "python python3" Nothing 2 programs::python, "*";
     "readlink realpath" Nothing 1 paths::realpath,
         "f,canonicalize e,canonicalize-existing m,canonicalize-missing s,no-symlinks n,no-newline relative-to= \
          ~q,quiet";
-    "rev" Files 1 borrowed::rev, "";
+    "rev" Files 1 delegated::rev, "";
     "rm" Answers 1 files::remove, "r,R,recursive f,force i,interactive d,dir v,verbose";
     "sed" FilesAfterProgram 2 programs::sed,
         "e,expression= f,file= n,quiet,silent E,r,regexp-extended i,in-place? s,separate z,null-data ~u,unbuffered";
-    "shuf" Nothing 1 borrowed::shuf, "n,head-count= e,echo i,input-range= r,repeat o,output=";
-    "sort" Files 2 borrowed::sort,
+    "shuf" Nothing 1 delegated::shuf, "n,head-count= e,echo i,input-range= r,repeat o,output=";
+    "sort" Files 2 delegated::sort,
         "b,ignore-leading-blanks c,check C d,dictionary-order f,ignore-case g,general-numeric-sort \
          h,human-numeric-sort \
          k,key= M,month-sort m,merge n,numeric-sort o,output= r,reverse s,stable t,field-separator= u,unique \
          V,version-sort z,zero-terminated ~S,buffer-size= ~T,temporary-directory= ~parallel=";
     "split" Files 1 text::split, "l,lines= b,bytes= d,numeric-suffixes a,suffix-length= additional-suffix=";
     "stat" Nothing 1 listing::stat, "c,format= printf= L,dereference";
-    "strings" Files 1 borrowed::on_bytes, "n,bytes= a,all t,radix=";
-    "tac" Files 1 borrowed::on_lines, "s,separator=";
+    "strings" Files 1 delegated::on_bytes, "n,bytes= a,all t,radix=";
+    "tac" Files 1 delegated::on_lines, "s,separator=";
     "tail" Files 1 text::tail, "#n n,lines= c,bytes= q,quiet,silent v,verbose z,zero-terminated";
     "tar" Nothing 2 tar::tar, "*";
     "tee" Stream 1 files::tee, "a,append";
     "touch" Nothing 1 dates::touch, "c,no-create d,date= t= r,reference= a m";
     "tr" Stream 1 tr::tr, "+ c,C,complement d,delete s,squeeze-repeats t,truncate-set1";
-    "truncate" Nothing 1 borrowed::truncate, "s,size= c,no-create";
-    "unexpand" Files 1 borrowed::on_lines, "a,all t,tabs= first-only";
-    "uniq" Files 1 borrowed::uniq,
+    "truncate" Nothing 1 delegated::truncate, "s,size= c,no-create";
+    "unexpand" Files 1 delegated::on_lines, "a,all t,tabs= first-only";
+    "uniq" Files 1 delegated::uniq,
         "c,count d,repeated D u,unique i,ignore-case f,skip-fields= s,skip-chars= w,check-chars= z,zero-terminated";
     "wc" Files 1 text::wc, "l,lines w,words m,chars c,bytes L,max-line-length dsh-input-is-file";
     "xargs" Stream 1 xargs::xargs,

@@ -16,7 +16,7 @@ pub const SHARING_PATH: &str = "/dev/dsh-share-input";
 pub const SHARING_SCRIPT: &str = r#""$@"; status=$?; taken=$(__dsh_check taken "$@"); [ "$taken" = 0 ] || read -rN "$taken" _; exit $status"#;
 
 /// Shell commands that leave standard input alone, and tools of which the same is true whatever their arguments.
-const DEAF: &str = ": [ alias basename cd chmod date declare df dirname du echo exit export expr false find hostname \
+const NON_READERS: &str = ": [ alias basename cd chmod date declare df dirname du echo exit export expr false find hostname \
     id ln \
     local ls mkdir mktemp printenv printf pwd quota readlink realpath rmdir seq set shift sleep stat test touch tree \
     true type \
@@ -93,8 +93,10 @@ impl Readers {
                 let asks = ["cp", "mv", "rm"].contains(&name.as_str());
                 let is_quiet = asks
                     && !words.iter().any(|word| word.starts_with(['-', '$']) && word.contains(['i', '$']));
-                self.scope().may_read |=
-                    !(is_given_files || is_quiet || name.is_empty() || DEAF.split(' ').any(|it| it == name));
+                self.scope().may_read |= !(is_given_files
+                    || is_quiet
+                    || name.is_empty()
+                    || NON_READERS.split(' ').any(|it| it == name));
                 let kind = match name.as_str() {
                     "read" | "mapfile" | "readarray"
                         if words.iter().any(|word| word.starts_with('-') && word.contains('u')) =>

@@ -1,7 +1,7 @@
 //! `find`.
 
 use super::exist;
-use crate::commands::borrowed::NO_FILE;
+use crate::commands::delegated::NO_FILE;
 use crate::commands::nested::View;
 use crate::commands::run::{Outcome, Run};
 
@@ -21,7 +21,7 @@ pub async fn find(run: &mut Run<'_>) -> Outcome {
             run.arguments.operands.insert(0, "-H".to_owned());
         }
     }
-    let has_failed = run.lend(View::default()).await?;
+    let has_failed = run.delegate(View::default()).await?;
     if has_failed && !acts && run.stdout.is_empty() && exist(run, &starts).await {
         run.rejected()
     } else {

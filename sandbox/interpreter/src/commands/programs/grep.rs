@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{exist, has_all_files};
-use crate::commands::borrowed::NO_FILE;
+use crate::commands::delegated::NO_FILE;
 use crate::commands::escape::Escape;
 use crate::commands::nested::{View, Watcher};
 use crate::commands::run::{IS_A_FOLDER, Outcome, Run, globs, last_name};
@@ -51,7 +51,7 @@ pub async fn grep(run: &mut Run<'_>) -> Outcome {
         return Ok(());
     }
     for name in &folders {
-        view.stand_ins.insert(run.resolve(name.as_ref(), false).await?, Vec::new());
+        view.overrides.insert(run.resolve(name.as_ref(), false).await?, Vec::new());
     }
     // So that a pattern may start with a dash.
     for pattern in std::mem::replace(&mut run.arguments.operands, kept) {
@@ -63,7 +63,7 @@ pub async fn grep(run: &mut Run<'_>) -> Outcome {
         view.watcher = backtracking_watcher(run, &patterns);
         view.watcher.iter().for_each(|watcher| watcher(&Escape::Invalid.apply(run.input)));
     }
-    if run.lend(view).await? && is_whole && run.exit_code == 2 {
+    if run.delegate(view).await? && is_whole && run.exit_code == 2 {
         return run.rejected();
     }
     leave_out_binary_lines(run);

@@ -26,7 +26,7 @@ pub async fn jq(run: &mut Run<'_>) -> Outcome {
     if !is_whole && files.len() > 1 {
         return run.cannot("run `jq` on several files when one of them cannot be read");
     } else if files.iter().any(|name| name == "-") {
-        view.stand_ins.insert(run.path("-").await?, run.input.to_vec());
+        view.overrides.insert(run.path("-").await?, run.input.to_vec());
     }
     let has = |letter, long| {
         run.words.iter().any(|word| {
@@ -43,7 +43,7 @@ pub async fn jq(run: &mut Run<'_>) -> Outcome {
         watcher(if files.is_empty() { run.input } else { &[] });
         view.watcher = Some(Box::new(watcher));
     }
-    let has_failed = run.lend(view).await?;
+    let has_failed = run.delegate(view).await?;
     // The real one replaces bytes that are not UTF-8 too.
     run.shared.alarm.see_input(&run.stdout);
     if has_failed && (run.exit_code == EXIT_BAD_FILTER || (run.exit_code == EXIT_BAD_USE && is_whole)) {

@@ -15,7 +15,7 @@ pub async fn python(run: &mut Run<'_>) -> Outcome {
         [option, code, ..] if option == "-c" => *code += LAST_LINE,
         [name, ..] if !name.starts_with('-') => {
             let code = run.read(name).await.map_err(|why| format!("can't open file '{name}': {why}"))?;
-            view.stand_ins.insert(run.path(name).await?, [&code, LAST_LINE.as_bytes()].concat());
+            view.overrides.insert(run.path(name).await?, [&code, LAST_LINE.as_bytes()].concat());
         }
         _ => input.extend(LAST_LINE.bytes()),
     }

@@ -48,7 +48,7 @@ pub async fn sed(run: &mut Run<'_>) -> Outcome {
         run.arguments.remove("i");
         run.arguments.set("s", None);
     }
-    run.lend(view()).await?;
+    run.delegate(view()).await?;
     if run.exit_code == EXIT_BAD_SCRIPT && !run.stderr.is_empty() {
         return run.rejected();
     } else if may_loop && run.exit_code == 0 && !run.stderr.is_empty() && !script.contains("/dev/stderr") {
@@ -58,7 +58,7 @@ pub async fn sed(run: &mut Run<'_>) -> Outcome {
         run.stdout = Vec::new();
         run.stderr = Vec::new();
         run.exit_code = 0;
-        run.lend(view()).await?;
+        run.delegate(view()).await?;
     }
     let Some(suffix) = run.value("i") else { return Ok(()) };
     for name in &run.arguments.operands[first..] {

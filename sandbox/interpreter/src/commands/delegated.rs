@@ -12,7 +12,7 @@ const MAX_OUTPUT: usize = 1 << 20;
 
 impl Run<'_> {
     /// Runs the interpreter's version. Returns whether it failed with a complaint of its own.
-    pub async fn lend(&mut self, view: View) -> Outcome<bool> {
+    pub async fn delegate(&mut self, view: View) -> Outcome<bool> {
         let mut words = self.arguments.words();
         let operands = &self.arguments.operands;
         if self.tool.options != "*" && operands.iter().any(|word| word.len() > 1 && word.starts_with('-')) {
@@ -49,7 +49,7 @@ impl Run<'_> {
             let Some(is_folder) = self.report(name, found) else { continue };
             if is_folder {
                 self.complain(&format!("{name}: {IS_A_FOLDER}"));
-                view.stand_ins.insert(self.resolve(name.as_ref(), false).await?, Vec::new());
+                view.overrides.insert(self.resolve(name.as_ref(), false).await?, Vec::new());
             }
             self.arguments.operands.push(name.clone());
         }
@@ -57,11 +57,11 @@ impl Run<'_> {
     }
 
     /// With its files in order, a tool that complains may lack something that the real one has.
-    async fn lend_or_stop(&mut self, view: View) -> Outcome {
+    async fn delegate_or_stop(&mut self, view: View) -> Outcome {
         let is_asked_to_judge = self.name == "cmp"
             || (self.name == "sort" && self.has("c"))
             || (self.name.starts_with("base") && self.has("d"));
-        if self.lend(view).await? && !is_asked_to_judge { self.rejected() } else { Ok(()) }
+        if self.delegate(view).await? && !is_asked_to_judge { self.rejected() } else { Ok(()) }
     }
 
     pub fn rejected(&self) -> Outcome {
@@ -72,17 +72,17 @@ impl Run<'_> {
         ))
     }
 
-    async fn lend_for_files(&mut self, escape: Escape) -> Outcome {
+    async fn delegate_for_files(&mut self, escape: Escape) -> Outcome {
         match self.check_input_files(escape).await? {
-            Some(view) => self.lend_or_stop(view).await,
+            Some(view) => self.delegate_or_stop(view).await,
             None => Ok(()),
         }
     }
 
     /// For a tool that does nothing unless it can read all of its files.
-    async fn lend_for_all_files(&mut self, escape: Escape) -> Outcome {
+    async fn delegate_for_all_files(&mut self, escape: Escape) -> Outcome {
         match self.check_input_files(escape).await? {
-            Some(view) if self.exit_code == 0 => self.lend_or_stop(view).await,
+            Some(view) if self.exit_code == 0 => self.delegate_or_stop(view).await,
             _ => Ok(()),
         }
     }
@@ -104,7 +104,7 @@ impl Run<'_> {
 }
 
 pub async fn unchecked(run: &mut Run<'_>) -> Outcome {
-    run.lend(View::default()).await.map(drop)
+    run.delegate(View::default()).await.map(drop)
 }
 
 pub async fn on_bytes(run: &mut Run<'_>) -> Outcome {
@@ -113,19 +113,19 @@ pub async fn on_bytes(run: &mut Run<'_>) -> Outcome {
     } else if run.name == "strings" && run.arguments.operands == ["-"] {
         return Err("'-' is not a file here".to_owned());
     }
-    run.lend_for_files(Escape::Nothing).await
+    run.delegate_for_files(Escape::Nothing).await
 }
 
 pub async fn on_text(run: &mut Run<'_>) -> Outcome {
-    run.lend_for_files(Escape::Invalid).await
+    run.delegate_for_files(Escape::Invalid).await
 }
 
 pub async fn on_lines(run: &mut Run<'_>) -> Outcome {
-    run.lend_for_files(if run.name == "nl" { Escape::ReturnsToo } else { Escape::AllButAscii }).await
+    run.delegate_for_files(if run.name == "nl" { Escape::ReturnsToo } else { Escape::AllButAscii }).await
 }
 
 pub async fn join(run: &mut Run<'_>) -> Outcome {
-    run.lend_for_all_files(Escape::ReturnsToo).await
+    run.delegate_for_all_files(Escape::ReturnsToo).await
 }
 
 pub async fn checksum(run: &mut Run<'_>) -> Outcome {
@@ -134,7 +134,7 @@ pub async fn checksum(run: &mut Run<'_>) -> Outcome {
     for name in &run.arguments.operands {
         files.extend((!run.is_folder(name).await).then(|| name.clone()));
     }
-    if files.is_empty() && !view.stand_ins.is_empty() {
+    if files.is_empty() && !view.overrides.is_empty() {
         return Ok(());
     }
     run.arguments.operands = files;
@@ -142,7 +142,7 @@ pub async fn checksum(run: &mut Run<'_>) -> Outcome {
 }
 
 pub async fn cksum(run: &mut Run<'_>) -> Outcome {
-    run.lend_for_files(Escape::Nothing).await?;
+    run.delegate_for_files(Escape::Nothing).await?;
     // GNU's takes a folder for an empty file, and says nothing.
     if String::from_utf8_lossy(&run.stderr).lines().all(|line| line.ends_with(IS_A_FOLDER)) {
         (run.stderr, run.exit_code) = Default::default();
@@ -151,7 +151,7 @@ pub async fn cksum(run: &mut Run<'_>) -> Outcome {
 }
 
 pub async fn cmp(run: &mut Run<'_>) -> Outcome {
-    run.lend_for_all_files(Escape::Nothing).await?;
+    run.delegate_for_all_files(Escape::Nothing).await?;
     run.stdout = String::from_utf8_lossy(&run.stdout).replace(" differ: char ", " differ: byte ").into();
     Ok(())
 }
@@ -170,11 +170,11 @@ pub async fn comm(run: &mut Run<'_>) -> Outcome {
     run.arguments.operands.clear();
     for (number, content) in contents.into_iter().enumerate() {
         let name = format!("{NO_FILE}{number}");
-        view.stand_ins.insert(name.clone().into(), content);
+        view.overrides.insert(name.clone().into(), content);
         run.arguments.operands.push(name);
     }
     run.arguments.remove("nocheck-order");
-    run.lend(view).await?;
+    run.delegate(view).await?;
     if is_disordered { Err("input is not in sorted order".to_owned()) } else { Ok(()) }
 }
 
@@ -210,7 +210,7 @@ pub async fn install(run: &mut Run<'_>) -> Outcome {
 }
 
 pub async fn mktemp(run: &mut Run<'_>) -> Outcome {
-    if !run.lend(View::default()).await? && !run.has("u") && run.exit_code == 0 {
+    if !run.delegate(View::default()).await? && !run.has("u") && run.exit_code == 0 {
         let path = run.path(String::from_utf8_lossy(&run.stdout).trim_end()).await?;
         run.files.chmod(&path, if run.has("d") { 0o700 } else { 0o600 }).await.map_err(reason)?;
     }
@@ -248,7 +248,9 @@ pub async fn od(run: &mut Run<'_>) -> Outcome {
 pub async fn paste(run: &mut Run<'_>) -> Outcome {
     let count = run.arguments.operands.len();
     match run.check_input_files(Escape::Invalid).await? {
-        Some(view) if run.has("s") || run.arguments.operands.len() == count => run.lend(view).await.map(drop),
+        Some(view) if run.has("s") || run.arguments.operands.len() == count => {
+            run.delegate(view).await.map(drop)
+        }
         _ => Ok(()),
     }
 }
@@ -296,7 +298,7 @@ pub async fn shuf(run: &mut Run<'_>) -> Outcome {
     if !run.has("e") && run.arguments.operands.len() > 1 {
         return Err("extra operand".to_owned());
     }
-    run.lend(View { escape: Escape::Invalid, ..View::default() }).await.map(drop)
+    run.delegate(View { escape: Escape::Invalid, ..View::default() }).await.map(drop)
 }
 
 pub async fn sort(run: &mut Run<'_>) -> Outcome {
@@ -305,14 +307,14 @@ pub async fn sort(run: &mut Run<'_>) -> Outcome {
             run.stop_at_folder(name).await?;
         }
     }
-    run.lend_for_all_files(Escape::AllButAscii).await
+    run.delegate_for_all_files(Escape::AllButAscii).await
 }
 
 pub async fn truncate(run: &mut Run<'_>) -> Outcome {
     for name in run.operands()? {
         run.arguments.operands = vec![name];
         run.mend_empty_operands(0);
-        run.lend(View::default()).await?;
+        run.delegate(View::default()).await?;
     }
     Ok(())
 }
@@ -323,7 +325,7 @@ pub async fn uniq(run: &mut Run<'_>) -> Outcome {
     }
     let output = run.arguments.operands.get(1).cloned().filter(|name| name != "-");
     run.arguments.operands.truncate(1);
-    run.lend_for_all_files(Escape::AllButAscii).await?;
+    run.delegate_for_all_files(Escape::AllButAscii).await?;
     let Some(name) = output.filter(|_| run.exit_code == 0) else { return Ok(()) };
     let lines = std::mem::take(&mut run.stdout);
     run.write(&name, &lines).await
