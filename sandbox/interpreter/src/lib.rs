@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex};
 use dsh_embedded::worker::InterpreterState;
 use dsh_embedded::worker::wire::{Answer, Job, Question, Reply, Report};
 use dsh_protocol::message;
+use dsh_protocol::process::Channel;
 use dsh_sandbox::lock;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -85,6 +86,11 @@ fn set_limit(resource: Resource, most: u64) {
 impl Connection {
     fn tell(&self, report: &Report) -> io::Result<()> {
         lock(&self.0).get_mut().write_all(&message::encode(report)?)
+    }
+
+    /// Writes to the task's standard error. If that fails, there is nobody left to tell.
+    fn print_error(&self, text: String) {
+        let _ = self.tell(&Report::Output(Channel::Stderr, text.into_bytes().into()));
     }
 
     fn ask(&self, path: &str, question: Question) -> io::Result<Reply> {

@@ -160,10 +160,7 @@ impl Shell {
                 let complaint = format!(
                     "dsh: cannot enter {directory}, so the command was not run. The session is now in {home}.\n"
                 );
-                let _ = self
-                    .shared
-                    .connection
-                    .tell(&Report::Output(Channel::Stderr, complaint.into_bytes().into()));
+                self.shared.connection.print_error(complaint);
                 entered = Err(String::new());
             }
         }
@@ -200,7 +197,7 @@ impl Shell {
                 let syntax = error.syntax_report("bash", &job.script);
                 let (text, exit_code) =
                     syntax.map_or_else(|| (format!("bash: {error}\n"), 1), |report| (report, 2));
-                let _ = shared.connection.tell(&Report::Output(Channel::Stderr, text.into_bytes().into()));
+                shared.connection.print_error(text);
                 Ok(exit_code)
             }
         }

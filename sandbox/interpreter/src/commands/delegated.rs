@@ -39,7 +39,7 @@ impl Run<'_> {
     pub async fn check_input_files(&mut self, escape: Escape) -> Outcome<Option<View>> {
         let first = self.tool.first_file(&self.arguments);
         let names = self.arguments.operands.split_off(first);
-        let mut view = View { escape, ..View::default() };
+        let mut view = View::escaping(escape);
         for name in &names {
             let found = if name == "-" || name.starts_with("/dev/") {
                 Ok(false)
@@ -145,7 +145,8 @@ pub async fn cksum(run: &mut Run<'_>) -> Outcome {
     run.delegate_for_files(Escape::Nothing).await?;
     // GNU's takes a folder for an empty file, and says nothing.
     if String::from_utf8_lossy(&run.stderr).lines().all(|line| line.ends_with(IS_A_FOLDER)) {
-        (run.stderr, run.exit_code) = Default::default();
+        run.stderr.clear();
+        run.exit_code = 0;
     }
     Ok(())
 }
@@ -166,7 +167,7 @@ pub async fn comm(run: &mut Run<'_>) -> Outcome {
     };
     let is_disordered =
         !run.has("nocheck-order") && contents.first() != contents.last() && !contents.iter().all(is_sorted);
-    let mut view = View { escape: Escape::AllButAscii, ..View::default() };
+    let mut view = View::escaping(Escape::AllButAscii);
     run.arguments.operands.clear();
     for (number, content) in contents.into_iter().enumerate() {
         let name = format!("{NO_FILE}{number}");
@@ -262,7 +263,7 @@ pub async fn patch(run: &mut Run<'_>) -> Outcome {
     ["i", "s"].into_iter().for_each(|key| run.arguments.remove(key));
     run.arguments.operands.truncate(1);
     let words = [vec!["patch".to_owned()], run.arguments.words()].concat();
-    let applied = run.call(words, &text, View { escape: Escape::Invalid, ..View::default() }).await;
+    let applied = run.call(words, &text, View::escaping(Escape::Invalid)).await;
     run.exit_code = run.report("a file", applied).unwrap_or(1);
     // It finds a hunk only at its own line, and makes no folder.
     if run.exit_code != 0 {
@@ -298,7 +299,7 @@ pub async fn shuf(run: &mut Run<'_>) -> Outcome {
     if !run.has("e") && run.arguments.operands.len() > 1 {
         return Err("extra operand".to_owned());
     }
-    run.delegate(View { escape: Escape::Invalid, ..View::default() }).await.map(drop)
+    run.delegate(View::escaping(Escape::Invalid)).await.map(drop)
 }
 
 pub async fn sort(run: &mut Run<'_>) -> Outcome {

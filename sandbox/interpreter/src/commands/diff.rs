@@ -98,9 +98,10 @@ impl Comparison {
             [&old, &new].map(|lines| lines.iter().map(|line| self.key(line)).collect::<Vec<_>>());
         let context = self.context;
         let is_binary = !self.options.has("a") && contents.iter().any(|content| content.contains(&0));
+        let is_brief = self.options.has("q") || is_binary;
+        let kind = if self.options.has("q") { "Files" } else { "Binary files" };
         // Finding the changes can take long, and these need only know that there is one.
-        if (self.options.has("q") || is_binary) && !self.options.has("B") && old_keys != new_keys {
-            let kind = if self.options.has("q") { "Files" } else { "Binary files" };
+        if is_brief && !self.options.has("B") && old_keys != new_keys {
             return writeln!(output, "{kind} {old_name} and {new_name} differ").map(|()| true);
         }
         let mut hunks = similar::group_diff_ops(
@@ -116,12 +117,8 @@ impl Comparison {
 
         if hunks.is_empty() && self.options.has("s") {
             writeln!(output, "Files {old_name} and {new_name} are identical")?;
-        } else if !hunks.is_empty() && (self.options.has("q") || is_binary) {
-            writeln!(
-                output,
-                "{} {old_name} and {new_name} differ",
-                if self.options.has("q") { "Files" } else { "Binary files" }
-            )?;
+        } else if !hunks.is_empty() && is_brief {
+            writeln!(output, "{kind} {old_name} and {new_name} differ")?;
         } else if !hunks.is_empty() {
             output.extend(heading.bytes());
             if context.is_some() {

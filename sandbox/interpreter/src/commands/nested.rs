@@ -29,6 +29,12 @@ pub struct View {
     pub watcher: Option<Watcher>,
 }
 
+impl View {
+    pub fn escaping(escape: Escape) -> Self {
+        Self { escape, ..Self::default() }
+    }
+}
+
 pub type Watcher = Box<dyn Fn(&[u8]) + Send + Sync>;
 
 /// It is kept for the next use of the same command.

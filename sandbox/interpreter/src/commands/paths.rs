@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use bashkit::normalize_path;
 
 use super::modes::changed;
-use super::run::{MISSING, Outcome, Run, inside, last_name, reason};
+use super::run::{MISSING, NOT_A_FOLDER, Outcome, Run, inside, last_name, reason};
 
 const EXISTS: &str = "File exists";
 
@@ -61,7 +61,7 @@ pub async fn ln(run: &mut Run<'_>) -> Outcome {
     let is_into =
         !run.has("T") && run.find(&place, !run.has("n")).await.is_ok_and(|found| found.file_type.is_dir());
     if !is_into && targets.len() > 1 {
-        return Err(format!("target '{place}': Not a directory"));
+        return Err(format!("target '{place}': {NOT_A_FOLDER}"));
     }
     for target in targets {
         let name = if is_into { inside(&place, last_name(&target)) } else { place.clone() };

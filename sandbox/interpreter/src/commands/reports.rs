@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use bashkit::{Builtin, BuiltinContext, ExecResult, async_trait};
 use bytesize::ByteSize;
-use dsh_embedded::worker::wire::{self, Question, Reply};
-use dsh_protocol::process::Channel;
+use dsh_embedded::worker::wire::{Question, Reply};
 use dsh_sandbox::lock;
 
 use super::Shared;
@@ -120,7 +119,8 @@ pub fn timings(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
     let mut totals = std::collections::BTreeMap::<&str, (u64, u64)>::new();
     for (command, milliseconds) in history.iter() {
         let (count, total) = totals.entry(command.split_whitespace().next().unwrap_or_default()).or_default();
-        (*count, *total) = (*count + 1, *total + milliseconds);
+        *count += 1;
+        *total += milliseconds;
     }
     let mut totals = Vec::from_iter(totals);
     totals.sort_by_key(|(_, (count, total))| {
@@ -130,11 +130,9 @@ pub fn timings(shared: &Shared, arguments: &[&str]) -> Result<String, String> {
     Ok(std::iter::once("count  total ms command\n".to_owned()).chain(rows).collect())
 }
 
-/// Writes a line to the task's standard error at once, where a redirection or a pipe would hold it back until its command
-/// ends. A shell tool's `dsh` function waits for the answer to one.
+/// Writes a line to the task's standard error at once, where a redirection or a pipe would hold it back until
+/// its command ends. A shell tool's `dsh` function waits for the answer to one.
 pub fn announce(shared: &Shared, words: &[&str]) -> Result<String, String> {
-    let _ = shared
-        .connection
-        .tell(&wire::Report::Output(Channel::Stderr, format!("{}\n", words.join(" ")).into_bytes().into()));
+    shared.connection.print_error(words.join(" ") + "\n");
     Ok(String::new())
 }

@@ -29,9 +29,7 @@ pub async fn cat(run: &mut Run<'_>) -> Outcome {
     } else {
         Escape::Invalid
     };
-    run.call([vec!["cat".to_owned()], words].concat(), &content, View { escape, ..View::default() })
-        .await
-        .map(drop)
+    run.call([vec!["cat".to_owned()], words].concat(), &content, View::escaping(escape)).await.map(drop)
 }
 
 /// The part of a content that `head` or `tail` prints.

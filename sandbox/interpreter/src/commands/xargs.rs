@@ -69,7 +69,10 @@ fn items(line: &str, splits_at_blanks: bool) -> Outcome<Vec<String>> {
     while let Some(each) = characters.next() {
         match (each, quote) {
             (_, Some(open)) if each == open => quote = None,
-            ('\'' | '"', None) => (quote, item) = (Some(each), Some(item.unwrap_or_default())),
+            ('\'' | '"', None) => {
+                quote = Some(each);
+                item.get_or_insert_default();
+            }
             ('\\', None) => item.get_or_insert_default().extend(characters.next()),
             (' ' | '\t', None) if splits_at_blanks => items.extend(item.take()),
             _ => item.get_or_insert_default().push(each),

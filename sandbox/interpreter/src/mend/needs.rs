@@ -158,6 +158,10 @@ impl Findings {
             }
             _ => {}
         }
+        self.refuse_output_to_input(&name, command);
+    }
+
+    fn refuse_output_to_input(&mut self, name: &str, command: &SimpleCommand) {
         let targets = |kinds: &[RedirectKind]| -> Vec<String> {
             command
                 .redirects
@@ -172,7 +176,7 @@ impl Findings {
         }
         let words: Vec<String> =
             command.args.iter().map(|word| plain(word).trim_start_matches("./").to_owned()).collect();
-        let read = [table::inputs(&name, &words), targets(&[RedirectKind::Input])].concat();
+        let read = [table::inputs(name, &words), targets(&[RedirectKind::Input])].concat();
         if let Some(file) = written
             .iter()
             .find(|file| read.contains(file) && !file.starts_with("/dev/") && !file.contains("$("))
@@ -200,7 +204,7 @@ impl Findings {
                 RedirectKind::ReadWrite => self.refuse("open a file with `<>`"),
                 RedirectKind::Input => self.redirected.push(last_name(target)),
                 RedirectKind::HereDoc | RedirectKind::HereDocStrip | RedirectKind::HereString => {
-                    self.documents.extend([std::ptr::from_ref(target)]);
+                    self.documents.insert(std::ptr::from_ref(target));
                 }
                 RedirectKind::DupInput if self.opened_around.contains(&plain(target)) => {
                     self.refuse(NUMBERED_INPUT)

@@ -24,7 +24,7 @@ pub async fn awk(run: &mut Run<'_>) -> Outcome {
         program.contains("system") || program.replace("||", "").replace("| ", "|").contains("|\"");
     let escape =
         if runs_commands || program.contains("getline") { Escape::Invalid } else { Escape::AllButAscii };
-    let has_complained = run.delegate(View { escape, ..View::default() }).await?;
+    let has_complained = run.delegate(View::escaping(escape)).await?;
     let may_be_its_own_word = program.contains("exit") && program.contains("/dev/stderr");
     if has_complained && !may_be_its_own_word && !runs_commands && has_all_files(run, &files).await {
         run.rejected()

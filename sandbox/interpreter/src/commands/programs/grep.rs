@@ -23,7 +23,7 @@ pub async fn grep(run: &mut Run<'_>) -> Outcome {
     let mut files = run.arguments.operands.split_off(first);
     let is_whole = has_all_files(run, &lists).await
         && (has_all_files(run, &files).await || (is_recursive && exist(run, &files).await));
-    let mut view = View { escape: Escape::Invalid, ..View::default() };
+    let mut view = View::escaping(Escape::Invalid);
     let count = files.len();
     if count > 1 && !run.has("h") {
         run.arguments.set("H", None);

@@ -8,7 +8,7 @@ pub async fn sed(run: &mut Run<'_>) -> Outcome {
     const EXIT_BAD_SCRIPT: i32 = 1;
     const EXIT_BAD_FILE: i32 = 4;
     let first = run.tool.first_file(&run.arguments);
-    let view = || View { escape: Escape::Invalid, ..View::default() };
+    let view = || View::escaping(Escape::Invalid);
     let script: String =
         run.arguments.operands[..first].iter().cloned().chain(run.arguments.values("e")).collect();
     run.mend_empty_operands(first);
