@@ -16,15 +16,15 @@ pub fn is_unfinished(script: &str) -> bool {
         || has_open_list(script)
 }
 
+/// The parser lets the end of a script close one.
+fn has_open_heredoc(script: &str) -> bool {
+    script.contains("<<") && Parser::new(&format!("{script}\n)")).parse().is_ok()
+}
+
 /// The same goes for a last `&&` or `||`. In a comment, anything could follow it.
 fn has_open_list(script: &str) -> bool {
     ["&&", "||"].iter().any(|operator| script.trim_end().ends_with(operator))
         && Parser::new(&format!("{} ) ", script.trim_end())).parse().is_err()
-}
-
-/// The parser lets the end of a script close one.
-fn has_open_heredoc(script: &str) -> bool {
-    script.contains("<<") && Parser::new(&format!("{script}\n)")).parse().is_ok()
 }
 
 #[cfg(test)]

@@ -11,6 +11,7 @@ use super::run::{Outcome, Run, globs, inside, last_name};
 
 const BLOCK: u64 = 4096;
 const HALF_A_YEAR: Duration = Duration::from_secs(15_778_476);
+const FULL_TIME: &str = "%F %T.%N %z";
 
 struct Entry {
     shown: String,
@@ -174,8 +175,6 @@ fn time_format(run: &Run<'_>, found: &Metadata) -> Outcome<String> {
     }
     .to_owned())
 }
-
-const FULL_TIME: &str = "%F %T.%N %z";
 
 fn used_bytes(found: &Metadata) -> u64 {
     if found.file_type.is_symlink() { 0 } else { found.size.next_multiple_of(BLOCK) }

@@ -69,12 +69,11 @@ pub const TOOLS: &[Tool] = tools! {
     "fold" Files 1 delegated::on_lines, "#w w,width= s,spaces b,bytes";
     "grep egrep fgrep" FilesAfterProgram 2 programs::grep,
         "#C e,regexp= f,file= E,extended-regexp F,fixed-strings G,basic-regexp P,perl-regexp i,ignore-case \
-         v,invert-match \
-         w,word-regexp x,line-regexp c,count l,files-with-matches L,files-without-match m,max-count= o,only-matching \
-         q,quiet,silent s,no-messages b,byte-offset H,with-filename h,no-filename n,line-number A,after-context= \
-         B,before-context= C,context= a,text I r,recursive R,dereference-recursive z,null-data Z,null include= \
-         exclude= \
-         exclude-dir= color,colour? no-group-separator ~line-buffered";
+         v,invert-match w,word-regexp x,line-regexp c,count l,files-with-matches L,files-without-match \
+         m,max-count= o,only-matching q,quiet,silent s,no-messages b,byte-offset H,with-filename \
+         h,no-filename n,line-number A,after-context= B,before-context= C,context= a,text I r,recursive \
+         R,dereference-recursive z,null-data Z,null include= exclude= exclude-dir= color,colour? \
+         no-group-separator ~line-buffered";
     "gzip gunzip zcat" Files 1 compress::gzip,
         "d,decompress c,stdout k,keep f,force t,test ~n,no-name ~q,quiet ~1,fast ~2 ~3 ~4 ~5 ~6 ~7 ~8 ~9,best";
     "head" Files 1 text::head, "#n n,lines= c,bytes= q,quiet,silent v,verbose z,zero-terminated";
@@ -108,9 +107,9 @@ pub const TOOLS: &[Tool] = tools! {
     "shuf" Nothing 1 delegated::shuf, "n,head-count= e,echo i,input-range= r,repeat o,output=";
     "sort" Files 2 delegated::sort,
         "b,ignore-leading-blanks c,check C d,dictionary-order f,ignore-case g,general-numeric-sort \
-         h,human-numeric-sort \
-         k,key= M,month-sort m,merge n,numeric-sort o,output= r,reverse s,stable t,field-separator= u,unique \
-         V,version-sort z,zero-terminated ~S,buffer-size= ~T,temporary-directory= ~parallel=";
+         h,human-numeric-sort k,key= M,month-sort m,merge n,numeric-sort o,output= r,reverse s,stable \
+         t,field-separator= u,unique V,version-sort z,zero-terminated ~S,buffer-size= \
+         ~T,temporary-directory= ~parallel=";
     "split" Files 1 text::split, "l,lines= b,bytes= d,numeric-suffixes a,suffix-length= additional-suffix=";
     "stat" Nothing 1 listing::stat, "c,format= printf= L,dereference";
     "strings" Files 1 delegated::on_bytes, "n,bytes= a,all t,radix=";

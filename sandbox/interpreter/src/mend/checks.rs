@@ -29,13 +29,13 @@ pub async fn check(run: &mut Run<'_>) -> Outcome {
                 "tell how much of its input this `{name}` leaves to the next command; use head or read"
             ));
         }
-        ["lacks", name] => return run.cannot(&format!("tell ${name}")),
         ["taken", name, ..] => {
             let head = table::named(name).filter(|_| name == "head");
             let arguments = head.and_then(|head| Arguments::parse(head.options, &words[2..]).ok());
             let taken = arguments.map_or(run.input, |arguments| text::taken_by_head(&arguments, run.input));
             run.print_line(&String::from_utf8_lossy(taken).chars().count().to_string());
         }
+        ["lacks", name] => return run.cannot(&format!("tell ${name}")),
         ["unshared"] if run.input.is_empty() => {}
         ["unshared"] => return run.cannot(super::UNSHARED),
         ["lent"] => run.shared.mender.lend_input(!run.input.is_empty()),

@@ -16,11 +16,9 @@ pub const SHARING_PATH: &str = "/dev/dsh-share-input";
 pub const SHARING_SCRIPT: &str = r#""$@"; status=$?; taken=$(__dsh_check taken "$@"); [ "$taken" = 0 ] || read -rN "$taken" _; exit $status"#;
 
 /// Shell commands that leave standard input alone, and tools of which the same is true whatever their arguments.
-const NON_READERS: &str = ": [ alias basename cd chmod date declare df dirname du echo exit export expr false find hostname \
-    id ln \
-    local ls mkdir mktemp printenv printf pwd quota readlink realpath rmdir seq set shift sleep stat test touch tree \
-    true type \
-    umask uname unset wait which whoami yes";
+const NON_READERS: &str = ": [ alias basename cd chmod date declare df dirname du echo exit export expr \
+    false find hostname id ln local ls mkdir mktemp printenv printf pwd quota readlink realpath rmdir seq \
+    set shift sleep stat test touch tree true type umask uname unset wait which whoami yes";
 
 struct Reader {
     word: Word,

@@ -32,10 +32,8 @@ pub async fn python(run: &mut Run<'_>) -> Outcome {
     if run.exit_code != 0 && (lacks || is_refused) {
         return run.cannot(&format!(
             "run this Python, which is either wrong or beyond its subset ({complaint}). That has functions, \
-             comprehensions, \
-             f-strings, open, pathlib, math, datetime, json.loads and json.dumps; and no re, csv, sys.argv, \
-             sys.stdin, sys.exit, \
-             class inheritance or packages"
+             comprehensions, f-strings, open, pathlib, math, datetime, json.loads and json.dumps; and no re, \
+             csv, sys.argv, sys.stdin, sys.exit, class inheritance or packages"
         ));
     }
     Ok(())
