@@ -43,9 +43,9 @@ pub struct ParsedScript {
 
 impl ParsedScript {
     pub fn of(script: &str) -> Self {
-        let mut reading = Self::default();
-        reading.add_script(script, 0);
-        reading
+        let mut parsed = Self::default();
+        parsed.add_script(script, 0);
+        parsed
     }
 
     fn add_script(&mut self, script: &str, depth: usize) {
