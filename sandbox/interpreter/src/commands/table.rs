@@ -33,7 +33,13 @@ pub enum Input {
 
 macro_rules! tools {
     ($($names:literal $input:ident $error_code:literal $run:path, $options:literal;)*) => {
-        &[$(Tool { names: $names, options: $options, input: Input::$input, error_code: $error_code, run: |run| Box::pin($run(run)) }),*]
+        &[$(Tool {
+            names: $names,
+            options: $options,
+            input: Input::$input,
+            error_code: $error_code,
+            run: |run| Box::pin($run(run)),
+        }),*]
     };
 }
 
@@ -78,7 +84,8 @@ pub const TOOLS: &[Tool] = tools! {
         "d,decompress c,stdout k,keep f,force t,test ~n,no-name ~q,quiet ~1,fast ~2 ~3 ~4 ~5 ~6 ~7 ~8 ~9,best";
     "head" Files 1 text::head, "#n n,lines= c,bytes= q,quiet,silent v,verbose z,zero-terminated";
     "iconv" Files 1 iconv::iconv, "f,from-code= t,to-code= c o,output=";
-    "install" Nothing 1 delegated::install, "d,directory D m,mode= t,target-directory= v,verbose p,preserve-timestamps";
+    "install" Nothing 1 delegated::install,
+        "d,directory D m,mode= t,target-directory= v,verbose p,preserve-timestamps";
     "join" Files 1 delegated::join, "1= 2= j= t= a= v= o= e= i,ignore-case header nocheck-order";
     "jq" Nothing 2 programs::jq, "*";
     "ln" Nothing 1 paths::ln, "s,symbolic f,force n,no-dereference r,relative T,no-target-directory v,verbose";
