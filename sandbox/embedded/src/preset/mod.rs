@@ -125,7 +125,7 @@ impl Preset {
     }
 }
 
-/// A complaint, after the first line that starts with this key.
+/// Puts the number of the first line that starts with the key before a complaint.
 fn at_key(text: &str, key: &str, why: String) -> String {
     let line = text.lines().position(|line| line.trim_start_matches([' ', '"', '\'']).starts_with(key));
     format!("line {}: {why}", line.map_or(1, |index| index + 1))
