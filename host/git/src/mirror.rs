@@ -13,10 +13,11 @@ use dsh_base::{Result, text};
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Values};
+use crate::guard::{COPY, Guard, Repository};
+use crate::index;
 use crate::refs::{self, Refs};
 use crate::rules::{self, Passage};
 use crate::side::Side;
-use crate::{Guard, Repository, index};
 
 /// With this, git in the sandbox deletes no object. It cannot know which ones the person has just made, or holds
 /// elsewhere.
@@ -74,7 +75,7 @@ impl Mirror {
         let path = &repository.git_dir;
         let inner = guard.repositories.iter().filter_map(|other| other.git_dir.strip_prefix(path).ok());
         let inner: Vec<_> = inner.filter(|inner| inner.file_name().is_some()).map(Path::to_owned).collect();
-        let copy = folder.join(crate::COPY);
+        let copy = folder.join(COPY);
         for needed in
             repository.shared.iter().chain(&inner).cloned().chain(["objects/info", "refs"].map(PathBuf::from))
         {

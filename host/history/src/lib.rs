@@ -9,6 +9,7 @@ mod bundles;
 pub mod caches;
 mod capture;
 mod contents;
+mod explain;
 mod lend;
 mod mirrors;
 mod mounts;
@@ -19,6 +20,7 @@ mod room;
 mod scan;
 mod summary;
 mod tracked;
+mod trail;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
@@ -26,12 +28,13 @@ use std::path::{Path, PathBuf};
 pub use contents::Contents;
 use dsh_base::Result;
 use dsh_base::files::About;
-use dsh_database::{Cause, Change, Database, Filter, Page, RecordedEntry};
+use dsh_database::{Cause, Change, Database};
 use dsh_project::Project;
 use dsh_sandbox::file_system::{self, Dirty, FileSystem, Folder};
 use dsh_settings::{CheckpointPolicy, Config};
 pub use restore::{Restoration, RestoreRequest};
 pub use summary::{Changes, Group};
+pub use trail::{entries, with_changes};
 
 /// Marks: whether all of the workspace has been seen, and whether a keeper was watching when it last left.
 const BASELINE_MARK: &str = "baseline";
@@ -222,36 +225,4 @@ fn tidy(path: &Path) -> PathBuf {
         if part == std::path::Component::ParentDir { _ = tidy.pop() } else { tidy.push(part) }
     }
     tidy
-}
-
-/// Entries of the trail, with the files that each call or command changed in its outcome.
-pub fn entries(
-    project: &Project,
-    database: &Database,
-    filter: Filter,
-    page: Page,
-) -> Result<Vec<RecordedEntry>> {
-    database
-        .entries(filter, page)?
-        .into_iter()
-        .map(|recorded| with_changes(project, database, recorded))
-        .collect()
-}
-
-pub fn with_changes(
-    project: &Project,
-    database: &Database,
-    mut recorded: RecordedEntry,
-) -> Result<RecordedEntry> {
-    let (call, task) = match recorded.action.as_str() {
-        "tool.call" => (Some(recorded.seq), None),
-        "process.start" => (None, Some(recorded.subject.as_str())),
-        _ => return Ok(recorded),
-    };
-    if let Some((changes, outcome)) = Changes::find(project, database, call, task)?
-        .zip(recorded.outcome.as_mut().filter(|outcome| outcome.is_object()))
-    {
-        changes.add_to(outcome);
-    }
-    Ok(recorded)
 }

@@ -1,19 +1,16 @@
-//! A restore in the workspace: gathering what its [plan](crate::plan) needs, and putting the outcome into words.
+//! A restore in the workspace: gathering what its [plan](crate::plan) needs, and carrying that out.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use dsh_base::{Code, Fault, Result};
-use dsh_database::{Cause, Checkpoint, FileState, Omission, Record, Step};
+use dsh_database::{Cause, Checkpoint, FileState, Record};
 use dsh_sandbox::file_system::FileSystem;
 use serde::{Deserialize, Serialize};
 
 use crate::bundles::{self, Bundles, Store};
-use crate::plan::{self, Plan, Reason, Situation};
-use crate::summary::{self, Item};
-use crate::{Group, History};
-
-const NAME_IT: &str = "name it in paths to restore it all the same";
+use crate::plan::{self, Situation};
+use crate::{Group, History, summary};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct RestoreRequest {
@@ -235,85 +232,5 @@ impl History {
         let start = || self.workspace.read_piece(path, &self.workspace.node(path).ok()??, 0).ok();
         situation.present.get(path).is_some_and(|state| state.size > 0 && state.size % 512 == 0)
             && start().is_some_and(|start| bundles::is_database(&start))
-    }
-
-    fn outcome(&self, plan: &Plan, situation: &Situation) -> Restoration {
-        let kept = plan
-            .kept
-            .iter()
-            .map(|(path, is_folder, why)| (path.clone(), *is_folder, self.explain(why, path, situation)));
-        let cache = |(path, is_there): (&PathBuf, &bool)| {
-            (path.clone(), true, if *is_there { "created" } else { "deleted" }.to_owned())
-        };
-        Restoration {
-            restored: self.describe(&plan.steps).iter().map(|group| group.count).sum(),
-            exceptions: summary::group(&self.project, kept.collect(), "for several reasons"),
-            caches: summary::each(&self.project, plan.caches.iter().map(cache)),
-            doubtful: self.describe(&plan.doubtful),
-            ..Restoration::default()
-        }
-    }
-
-    fn describe(&self, steps: &[Step]) -> Vec<Group> {
-        let item = |Step { path, present, wanted, moves_to }: &Step| -> Item {
-            let verb = match (moves_to, present, wanted) {
-                (Some(_), ..) => "rename back",
-                (_, None, _) => "bring back",
-                (_, _, None) => "delete",
-                _ => "overwrite",
-            };
-            (
-                path.clone(),
-                wanted.as_ref().or(present.as_ref()).is_some_and(FileState::is_folder),
-                verb.to_owned(),
-            )
-        };
-        let real = steps.iter().filter(|step| step.moves_to.is_some() || step.present != step.wanted);
-        summary::group(&self.project, summary::leaves(real.map(item).collect()), "change")
-    }
-
-    fn explain(&self, reason: &Reason, path: &Path, situation: &Situation) -> String {
-        let shown = |path: &Path| summary::shown(&self.project, path, situation.bundles.0.contains_key(path));
-        let is_repository = situation.bundles.0.get(path) == Some(&Store::Git);
-        match reason {
-            Reason::ChangedSince if is_repository => {
-                "the repository has changed since, by a commit, git gc or the like; use git revert, \
-                 undo any later calls first, or name it in paths to drop any later commits too"
-                    .to_owned()
-            }
-            Reason::Persons if is_repository => "the user has worked in this repository; use git revert, \
-                 or name it in paths to drop any commits and branches of theirs too"
-                .to_owned(),
-            Reason::ChangedSince => format!("changed again since; {NAME_IT}"),
-            Reason::Persons => format!("the user has changed it, and their version stays; {NAME_IT}"),
-            Reason::GitSetting => {
-                "it tells the user's git what to run, so only the user can put it back".to_owned()
-            }
-            Reason::NotSaved(why) => format!("it cannot come back: {}", why.reason()),
-            Reason::RenamedTo(new) => format!(
-                "it is not saved, and was renamed to {}; undo the later calls first, \
-                or rename it back yourself",
-                shown(new)
-            ),
-            Reason::CannotSave(why) => {
-                let why = if *why == Omission::TooLarge { Omission::StorageFull } else { *why };
-                format!(
-                    "what is there now would be lost for good: {}; move or delete it, and restore again",
-                    why.reason()
-                )
-            }
-            Reason::InUse => "a program has this database open; stop it, and restore again".to_owned(),
-            Reason::PartOf(_) => {
-                "it goes back whole or not at all; name the folder itself in paths".to_owned()
-            }
-            Reason::NoFolder(above) => {
-                format!("{} is no longer a folder; move it, and restore again", shown(above))
-            }
-            Reason::HoldsOtherFiles => {
-                "it holds files that came later; move them, and restore again".to_owned()
-            }
-            Reason::TiedTo(first) => format!("it goes back only together with {}", shown(first)),
-            Reason::Replaces(first) => format!("it may be what is left of {}; {NAME_IT}", shown(first)),
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::hash::Hasher;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -87,6 +88,12 @@ impl Shared {
 
 /// FNV-1a, since the standard library's hash may change from one release to the next.
 fn stamp(version: &str) -> u64 {
-    let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    if version.is_empty() { 0 } else { version.bytes().fold(0xcbf2_9ce4_8422_2325, mix) }
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(version.as_bytes());
+    if version.is_empty() { 0 } else { hasher.finish() }
+}
+
+#[test]
+fn a_stored_stamp_keeps_its_meaning() {
+    assert_eq!(["", "a"].map(stamp), [0, 0xaf63_dc4c_8601_ec8c]);
 }

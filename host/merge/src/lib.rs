@@ -19,6 +19,7 @@ mod base;
 mod changes;
 mod copy;
 mod entry;
+mod git_view;
 mod merger;
 pub mod patch;
 mod plan;

@@ -8,7 +8,8 @@ use ignore::gitignore::Gitignore;
 use serde_json::Value;
 
 use crate::changes::Change;
-use crate::{patch, rules};
+use crate::git_view::parse_ignores;
+use crate::patch;
 
 /// Each with patterns as in a `.gitignore`.
 const KINDS: [(&str, &str); 7] = [
@@ -47,7 +48,7 @@ pub struct Risks(Vec<(&'static str, Gitignore)>);
 
 impl Risks {
     pub fn new() -> Self {
-        let patterns = |words: &str| rules::parse(words.to_lowercase().replace(' ', "\n").as_bytes());
+        let patterns = |words: &str| parse_ignores(words.to_lowercase().replace(' ', "\n").as_bytes());
         Self(KINDS.map(|(why, words)| (why, patterns(words))).into())
     }
 

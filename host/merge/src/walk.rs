@@ -13,8 +13,9 @@ use rayon::prelude::*;
 
 use crate::apply::STAGING;
 use crate::base::Base;
+use crate::git_view::{GitView, IGNORE_FILE, is_git_name};
 use crate::patch;
-use crate::rules::{GitView, IGNORE_FILE, Rules, is_git_name};
+use crate::rules::Rules;
 use crate::side::{Side, has_content};
 
 const MAX_DEPTH: usize = 256;
