@@ -37,9 +37,31 @@ fn the_hosts_certificates_and_git_identity_are_there_and_nothing_else_of_its_own
 
 #[test]
 fn a_build_goes_through_the_hosts_proxy_and_never_sees_its_password() {
+    build_through_a_proxy(|world, url| world.variables.push(("http_proxy", url)));
+}
+
+#[test]
+fn a_build_prefers_the_proxy_of_the_settings() {
+    build_through_a_proxy(|world, url| {
+        world.variables.push(("http_proxy", "http://127.0.0.1:1".to_owned()));
+        world.configure(&format!("security.proxy = '{url}'"));
+    });
+}
+
+#[test]
+fn a_build_takes_the_proxy_of_the_docker_cli() {
+    build_through_a_proxy(|world, url| {
+        let settings = serde_json::json!({ "proxies": { "default": { "httpProxy": url } } });
+        world.write("docker/config.json", settings.to_string());
+        world.variables.push(("DOCKER_CONFIG", world.path("docker").display().to_string()));
+    });
+}
+
+fn build_through_a_proxy(name_it: fn(&mut World, String)) {
     let mut world = World::new();
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
-    world.variables.push(("http_proxy", format!("http://me:sesame@{}", proxy.local_addr().unwrap())));
+    let address = proxy.local_addr().unwrap();
+    name_it(&mut world, format!("http://me:sesame@{address}"));
     let asked = std::thread::spawn(move || {
         let (mut stream, _) = proxy.accept().unwrap();
         let head: Vec<_> =
@@ -49,7 +71,10 @@ fn a_build_goes_through_the_hosts_proxy_and_never_sees_its_password() {
     });
     world.write(
         "app/Dockerfile",
-        format!("FROM {BUSYBOX}\nRUN wget -qO /got http://packages.invalid/a && env > /variables\n"),
+        // The port keeps the engine from answering out of its cache.
+        format!(
+            "FROM {BUSYBOX}\nRUN wget -qO /got http://packages.invalid/a && env > /variables # {address}\n"
+        ),
     );
     world.copy("default", &["--dockerfile", "--yes"]);
     assert_has!(

@@ -28,7 +28,7 @@ impl Build {
         let tag = self.tag.unwrap_or_else(|| self.image.tag());
         let progress = |line: &str| spinner.show(line);
         if self.force || self.base.is_some() || self.image == Recipe::Server || tag != self.image.tag() {
-            engine.build_own(self.image, &tag, self.base.as_deref(), self.force, &progress).await?;
+            engine.build_own(data, self.image, &tag, self.base.as_deref(), self.force, &progress).await?;
         } else {
             engine.ensure_built(data, self.image, &progress).await?;
         }

@@ -2,15 +2,16 @@
 
 use std::sync::OnceLock;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use pem::{EncodeConfig, LineEnding, Pem};
+
+const TAG: &str = "CERTIFICATE";
 
 /// In PEM, in a fixed order. `SSL_CERT_FILE` and `SSL_CERT_DIR` take the system's place.
 pub fn trusted_certificates() -> &'static str {
     static ALL: OnceLock<String> = OnceLock::new();
     ALL.get_or_init(|| {
         let mut all: Vec<_> =
-            rustls_native_certs::load_native_certs().certs.iter().map(|der| pem(der)).collect();
+            rustls_native_certs::load_native_certs().certs.iter().map(|der| encode(der)).collect();
         all.sort();
         all.concat()
     })
@@ -18,15 +19,17 @@ pub fn trusted_certificates() -> &'static str {
 
 /// The certificates of a text in PEM, and no key that stands beside them.
 pub fn certificates_in(text: &str) -> String {
-    let bodies =
-        text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(|rest| rest.split("-----").next());
-    bodies
-        .filter_map(|body| STANDARD.decode(body.split_whitespace().collect::<String>()).ok())
-        .map(|der| pem(&der))
-        .collect()
+    let parts = pem::parse_many(text).unwrap_or_default();
+    parts.iter().filter(|part| part.tag() == TAG).map(|part| encode(part.contents())).collect()
 }
 
-fn pem(der: &[u8]) -> String {
-    let lines: String = der.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+fn encode(der: &[u8]) -> String {
+    pem::encode_config(&Pem::new(TAG, der), EncodeConfig::new().set_line_ending(LineEnding::LF))
+}
+
+#[test]
+fn only_certificates_are_taken_from_a_file_as_windows_saves_it() {
+    let part = |tag: &str| format!("-----BEGIN {tag}-----\nZHNo\n-----END {tag}-----\n");
+    let file = format!("\u{feff}{}subject=CN=dsh\n{}{}", part(TAG), part("PRIVATE KEY"), part(TAG));
+    assert_eq!(certificates_in(&file.replace('\n', "\r\n")), part(TAG).repeat(2));
 }

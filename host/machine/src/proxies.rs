@@ -25,21 +25,26 @@ pub struct Proxy {
 }
 
 impl Proxies {
-    /// From the Docker CLI's settings, or else from the usual variables.
-    pub fn for_builds() -> Result<Self> {
+    /// Those of dsh's settings, where `none` turns them off, or else the Docker CLI's, or else the usual variables'.
+    pub fn for_builds(engine: &str, own: Option<&str>, own_exceptions: Option<String>) -> Result<Self> {
         let file = crate::endpoint::docker_config(&crate::variable).join("config.json");
         let settings: Value = user_files::read_json(&file)?.unwrap_or_default();
+        let all = &settings["proxies"];
+        let of_engine = all.get(engine).unwrap_or(&all["default"]);
         let value = |key: &str, variable: &str| {
-            let of_docker = settings["proxies"]["default"][key].as_str().map(str::to_owned);
+            let of_docker = of_engine[key].as_str().map(str::to_owned);
             let variables = [variable.to_owned(), variable.to_uppercase()].map(|name| env::var(name).ok());
             [of_docker].into_iter().chain(variables).flatten().find(|value| !value.is_empty())
         };
-        let proxy =
-            |key, variable| value(key, variable).map(|text| Proxy::parse(&text, variable)).transpose();
+        let proxy = |key, variable| match own {
+            Some("none") => Ok(None),
+            Some(text) => Proxy::parse(text, "security.proxy").map(Some),
+            None => value(key, variable).map(|text| Proxy::parse(&text, variable)).transpose(),
+        };
         Ok(Self {
             http: proxy("httpProxy", "http_proxy")?,
             https: proxy("httpsProxy", "https_proxy")?,
-            exceptions: value("noProxy", "no_proxy"),
+            exceptions: own_exceptions.or_else(|| value("noProxy", "no_proxy")),
         })
     }
 }

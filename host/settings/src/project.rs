@@ -21,6 +21,7 @@ const IDLE_STOP_SECONDS: u64 = 60 * 60;
 
 /// Below these the helper and a shell do not fit.
 const MIN_MEMORY: ByteSize = ByteSize::mib(32);
+const DEFAULT_PROCESSES: u32 = 1024;
 const MIN_PROCESSES: u32 = 64;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -82,6 +83,12 @@ pub struct Resources {
     pub cpus: f64,
     /// Threads count too.
     pub processes: Option<u32>,
+}
+
+impl Resources {
+    pub fn most_processes(&self) -> u32 {
+        self.processes.unwrap_or(DEFAULT_PROCESSES)
+    }
 }
 
 /// People write `PORT = 8000` as readily as `PORT = "8000"`.

@@ -66,6 +66,11 @@ impl Security {
         )
     }
 
+    pub fn proxies_for_builds(&self, engine: &str) -> Result<dsh_machine::Proxies> {
+        let exceptions = self.no_proxy.as_ref().map(|hosts| hosts.join(","));
+        dsh_machine::Proxies::for_builds(engine, self.proxy.as_deref(), exceptions)
+    }
+
     /// Those of `ca_files`, in PEM, and nothing else that the files hold.
     pub fn own_certificates(&self) -> Result<String> {
         let read = |path: &std::path::PathBuf| {

@@ -94,7 +94,7 @@ impl Images for Engine {
             ];
             let body =
                 Cursor::new(archive(files.iter().map(|(name, text)| (Path::new(name), text.as_bytes())))?);
-            self.run_build(BuildImageOptionsBuilder::new().t(&trust), BTreeMap::new(), body, &|_| ())
+            self.run_build(data, BuildImageOptionsBuilder::new().t(&trust), BTreeMap::new(), body, &|_| ())
                 .await
                 .map_err(failed)?;
         }
@@ -110,7 +110,7 @@ impl Images for Engine {
             .t(&tag)
             .dockerfile(DOCKERFILE)
             .target(&target.unwrap_or_default());
-        self.run_build(options, arguments, body, progress).await.map_err(failed).map(|()| tag)
+        self.run_build(data, options, arguments, body, progress).await.map_err(failed).map(|()| tag)
     }
 
     async fn ids(&self) -> Result<String> {
@@ -122,12 +122,13 @@ impl Engine {
     /// Through the host's proxy. Its error completes a sentence that ends in "failed".
     pub(crate) async fn run_build(
         &self,
+        data: &DataDir,
         options: BuildImageOptionsBuilder,
         arguments: BTreeMap<String, String>,
         context: impl AsyncRead + Send + 'static,
         progress: Progress<'_>,
     ) -> Result<(), String> {
-        let proxy = self.proxy_for_build().await.map_err(|fault| format!(". {fault}"))?;
+        let proxy = self.proxy_for_build(data).await.map_err(|fault| format!(". {fault}"))?;
         let arguments: HashMap<_, _> = proxy.arguments.clone().into_iter().chain(arguments).collect();
         let api = self.api.clone().with_timeout(crate::disk::PATIENCE);
         let context = bollard::body_try_stream(ReaderStream::with_capacity(context, BUFFER));

@@ -9,7 +9,9 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use dsh_base::files::About;
 use dsh_base::{Fault, Result, ids};
+use dsh_data::DataDir;
 use dsh_machine::{Proxies, Proxy};
+use dsh_settings::Config;
 use ipnet::Ipv4Net;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -28,8 +30,9 @@ pub struct BuildProxy {
 }
 
 impl Engine {
-    pub(crate) async fn proxy_for_build(&self) -> Result<BuildProxy> {
-        let Proxies { http, https, exceptions } = Proxies::for_builds()?;
+    pub(crate) async fn proxy_for_build(&self, data: &DataDir) -> Result<BuildProxy> {
+        let Proxies { http, https, exceptions } =
+            Config::load(data)?.security.proxies_for_builds(&self.address)?;
         let mut built = BuildProxy::default();
         let mut values = Vec::from_iter(exceptions.map(|hosts| ("no_proxy", hosts)));
         for (name, proxy) in [("http_proxy", http), ("https_proxy", https)] {

@@ -243,3 +243,15 @@ fn the_advice_to_do_without_isolation_is_not_passed_on() {
     let told = reason(&Error::DockerResponseServerError { status_code: 500, message: message.to_owned() });
     assert!(told.contains("modprobe br_netfilter") && !told.contains("IGNORE"), "{told}");
 }
+
+#[tokio::test]
+async fn a_state_that_docker_lacks_is_waited_out() {
+    let states = Mutex::new(vec!["exited", "stopped"]);
+    let inspect = async || {
+        let answer = serde_json::json!({ "State": { "Status": lock(&states).pop() } });
+        serde_json::from_value::<ContainerInspectResponse>(answer)
+            .map_err(|error| Error::JsonDataError { message: error.to_string(), column: 0 })
+    };
+    let status = settled(inspect).await.unwrap().state.unwrap().status.unwrap();
+    assert_eq!(status.to_string(), "exited");
+}

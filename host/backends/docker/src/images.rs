@@ -129,7 +129,7 @@ impl Engine {
         let turn = files::lock_file(&data.top().join(format!("build-{recipe:?}.lock").to_lowercase()))?;
         while !self.has_image(&tag).await? {
             if turn.try_lock().is_ok() {
-                return self.build_own(recipe, &tag, None, false, progress).await;
+                return self.build_own(data, recipe, &tag, None, false, progress).await;
             }
             progress("waiting for a build that another project started");
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -140,6 +140,7 @@ impl Engine {
     /// `afresh` passes over the engine's cache of earlier builds.
     pub async fn build_own(
         &self,
+        data: &DataDir,
         recipe: Recipe,
         tag: &str,
         base: Option<&str>,
@@ -149,7 +150,8 @@ impl Engine {
         let base = self.base(base, progress).await?;
         let options = BuildImageOptionsBuilder::new().t(tag).nocache(afresh);
         let arguments = [("BASE".to_owned(), base.to_owned())].into();
-        let built = self.run_build(options, arguments, io::Cursor::new(recipe.context()?), progress).await;
+        let built =
+            self.run_build(data, options, arguments, io::Cursor::new(recipe.context()?), progress).await;
         built.map_err(|why| Fault::unavailable(format!("Building {tag} on {base} failed{why}")))
     }
 

@@ -26,14 +26,18 @@ pub fn remaps_users(engine: &SystemInfo) -> bool {
 
 /// The container's user who is the host's user.
 pub fn user(engine: &SystemInfo) -> String {
+    if maps_user_to_root(engine) {
+        return "0:0".to_owned();
+    }
+    format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
+}
+
+fn maps_user_to_root(engine: &SystemInfo) -> bool {
     // Under WSL, Docker Desktop keeps the owners as they are.
     let is_desktop_for_linux = engine.operating_system.as_deref() == Some("Docker Desktop")
         && cfg!(target_os = "linux")
         && !engine.kernel_version.as_ref().is_some_and(|version| version.contains("microsoft"));
-    if is_rootless(engine) || is_desktop_for_linux {
-        return "0:0".to_owned();
-    }
-    format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw())
+    is_rootless(engine) || is_desktop_for_linux
 }
 
 /// Lets a container write the workspace. Remapped ids would not own it, and a label for SELinux would stay on the
@@ -142,6 +146,16 @@ mod tests {
             reaching_workspace(host, &labelling).security_opt.unwrap(),
             ["no-new-privileges", "label=disable"]
         );
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn docker_desktop_maps_the_user_to_root_but_under_wsl() {
+        let desktop =
+            |kernel| engine(json!({ "OperatingSystem": "Docker Desktop", "KernelVersion": kernel }));
+        assert!(maps_user_to_root(&desktop("6.10.14-linuxkit")));
+        assert!(!maps_user_to_root(&desktop("5.15.167.4-microsoft-standard-WSL2")));
+        assert!(!maps_user_to_root(&engine(json!({ "OperatingSystem": "Debian" }))));
     }
 
     #[test]

@@ -31,8 +31,6 @@ pub const GUARDS_LABEL: &str = "dsh.guards";
 /// The sources and targets of its binds. Podman does not report them as they were given, and Docker Desktop may not.
 const BINDS_LABEL: &str = "dsh.binds";
 
-const DEFAULT_PROCESSES: u32 = 1024;
-
 const IPV6_SYSCTL: &str = "net.ipv6.conf.lo.disable_ipv6";
 
 pub struct Spec {
@@ -271,7 +269,7 @@ pub fn limited(resources: Resources, engine: &SystemInfo) -> HostConfig {
         memory,
         memory_swap: memory,
         nano_cpus: cpus.map(|cpus| (cpus * 1e9) as i64),
-        pids_limit: Some(resources.processes.unwrap_or(DEFAULT_PROCESSES).into()),
+        pids_limit: Some(resources.most_processes().into()),
         init: Some(false),
         log_config: Some(short_log()),
         ..HostConfig::default()

@@ -71,7 +71,7 @@ pub fn write_helper(path: &Path) -> Result<()> {
 }
 
 /// Makes what is missing on the host.
-pub fn mount_all(project: &Project, helper: &Path, walls: &mut Bubblewrap) -> Result<()> {
+pub fn mount_all(project: &Project, helper: &Path, bubblewrap: &mut Bubblewrap) -> Result<()> {
     let folder = folder_of(project);
     let home = std::env::home_dir().filter(|home| home.iter().count() > 2 && home.is_dir());
     for private in [project.data.top(), project.data.cache()]
@@ -81,14 +81,14 @@ pub fn mount_all(project: &Project, helper: &Path, walls: &mut Bubblewrap) -> Re
         .map(|it| resolve(&it))
     {
         if SYSTEM.iter().any(|system| private.starts_with(system) && private != Path::new(system)) {
-            walls.add(["--tmpfs".as_ref(), private.as_os_str()]);
+            bubblewrap.add(["--tmpfs".as_ref(), private.as_os_str()]);
         }
     }
     remove_folder(&folder.join("shm"))?;
-    walls.bind(helper, HELPER, Access::Read);
+    bubblewrap.bind(helper, HELPER, Access::Read);
     for (name, target) in OWN_FOLDERS {
         make_private(&folder.join(name))?;
-        walls.bind(&folder.join(name), target, Access::Write);
+        bubblewrap.bind(&folder.join(name), target, Access::Write);
     }
     let (uid, gid) = ids();
     let names: String =
@@ -109,7 +109,7 @@ pub fn mount_all(project: &Project, helper: &Path, walls: &mut Bubblewrap) -> Re
         let _ = fs::remove_file(folder.join(name));
         fs::write(folder.join(name), text).about(folder.join(name))?;
         if Path::new("/etc").join(name).exists() {
-            walls.bind(&folder.join(name), &format!("/etc/{name}"), access);
+            bubblewrap.bind(&folder.join(name), &format!("/etc/{name}"), access);
         }
     }
 
@@ -123,9 +123,9 @@ pub fn mount_all(project: &Project, helper: &Path, walls: &mut Bubblewrap) -> Re
             (true, false) => Access::ReadOwn,
             (true, true) => Access::Read,
         };
-        walls.bind(&bind.source, &bind.target, access);
+        bubblewrap.bind(&bind.source, &bind.target, access);
     }
-    walls.add(["--remount-ro", "/", "--remount-ro", "/dev"]);
+    bubblewrap.add(["--remount-ro", "/", "--remount-ro", "/dev"]);
     Ok(())
 }
 

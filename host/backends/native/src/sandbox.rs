@@ -30,7 +30,6 @@ use crate::{control_group, layout, toolchains, trial};
 
 pub const SAVED: &[PackedFolder] = &[packed::HOME, ("tmp.pack", "/tmp")];
 
-const USUAL_PROCESSES: u32 = 1024;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct NativeSandbox {
@@ -81,7 +80,7 @@ impl NativeSandbox {
     }
 
     fn processes(&self) -> u32 {
-        self.project.settings.resources.processes.unwrap_or(USUAL_PROCESSES)
+        self.project.settings.resources.most_processes()
     }
 
     fn digest_of_settings(&self) -> String {
@@ -121,21 +120,21 @@ impl NativeSandbox {
         )
     }
 
-    fn walls(&self, helper: &Path, group: Option<&Path>) -> Result<Bubblewrap> {
-        let mut walls = Bubblewrap::new();
+    fn bubblewrap(&self, helper: &Path, group: Option<&Path>) -> Result<Bubblewrap> {
+        let mut bubblewrap = Bubblewrap::new();
         if let Some(group) = group {
-            walls.bind(group, control_group::ROOT, Access::Read);
+            bubblewrap.bind(group, control_group::ROOT, Access::Read);
         }
-        layout::mount_all(&self.project, helper, &mut walls)?;
+        layout::mount_all(&self.project, helper, &mut bubblewrap)?;
         let limits = format!("{}:{}", self.processes(), self.project.settings.resources.memory.as_u64());
         for (name, value) in toolchains::variables(&self.project)
             .into_iter()
             .chain([("LANG", "C.UTF-8".to_owned()), (NATIVE_LIMITS, limits)])
         {
-            walls.add(["--setenv", name, &value]);
+            bubblewrap.add(["--setenv", name, &value]);
         }
         let (uid, gid) = bubblewrap::ids();
-        walls.add([
+        bubblewrap.add([
             "--hostname",
             self.project.name.as_str(),
             "--info-fd",
@@ -144,13 +143,13 @@ impl NativeSandbox {
             "init",
             &format!("{uid}:{gid}"),
         ]);
-        Ok(walls)
+        Ok(bubblewrap)
     }
 
     /// Returns the id of its first process.
     async fn spawn(&self, group: Option<&Path>) -> Result<i32> {
         let helper = layout::install_helper(&self.project)?;
-        let mut command = self.walls(&helper, group)?.command(&helper)?;
+        let mut command = self.bubblewrap(&helper, group)?.command(&helper)?;
         if let Some(group) = group {
             // Only the first process can be moved before there are others.
             let mut joining = std::process::Command::new("/bin/sh");

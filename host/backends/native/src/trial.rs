@@ -48,8 +48,8 @@ fn attempt() -> Result<()> {
     }
     let folder = tempfile::tempdir().about("A temporary folder")?;
     let helper = folder.path().join("helper");
-    let mut walls = Bubblewrap::new();
-    let mut command = walls
+    let mut bubblewrap = Bubblewrap::new();
+    let mut command = bubblewrap
         .bind(folder.path(), "/tmp", Access::Write)
         .add(["/bin/sh", "-c", ": > /tmp/written"])
         .command(&helper)?;
