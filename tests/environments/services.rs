@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::assert_has;
-use crate::harness::{BUSYBOX, World, docker, eventually};
+use crate::harness::{BUSYBOX, Client, World, docker, eventually};
 
 pub const SERVICES: &str = r#"
 [services.counter]
@@ -89,4 +89,30 @@ pub fn a_service_s_data_goes_back_with_a_checkpoint() {
     client.ok("restore_checkpoint", json!({ "checkpoint_id": saved["checkpoint_id"] }));
     assert_eq!(client.sh("wget -qO- counter:8001"), "start\nstart\n");
     assert_eq!(in_data(look), before);
+}
+
+#[test]
+fn a_service_starts_after_those_that_it_needs() {
+    let world = World::new().patient().with_settings(&format!(
+        r#"image = '{BUSYBOX}'
+        [services]
+        a = {{ command = 'wget -qO got d:8001', once = true, after = ['b'] }}
+        b = {{ image = '{BUSYBOX}', command = 'wget -qO- d:8001', once = true, after = ['d'] }}
+        c = {{ command = 'touch ran', after = ['e'] }}
+        e = {{ command = 'false', once = true }}
+        [services.d]
+        image = '{BUSYBOX}'
+        command = 'echo up > /tmp/index.html; trap exit TERM; httpd -f -p 8001 -h /tmp & wait'
+        health = 'wget -qO- localhost:8001'"#
+    ));
+    let mut client = world.serve();
+    let states = |client: &mut Client| {
+        let status = client.ok("project_status", json!({}));
+        [0, 1, 2].map(|index| status["services"][index]["state"].clone())
+    };
+    client.sh("true");
+    eventually("all have had their turn", || states(&mut client) == ["done", "done", "waiting for e"]);
+    assert_eq!(client.sh("cat got; ls"), "up\ngot\n");
+    let container = format!("{}.service.b", world.container("default"));
+    assert_eq!(docker(&["logs", &container]), "up");
 }

@@ -1,5 +1,7 @@
 //! Set-up commands, and what is kept of them.
 
+use serde_json::json;
+
 use crate::assert_has;
 use crate::harness::{BUSYBOX, World};
 
@@ -44,4 +46,26 @@ fn a_set_up_in_the_settings_runs_before_the_first_command() {
     let settings = format!("image = '{BUSYBOX}'\nsetup = ['echo one > made', 'echo two >> made']");
     let world = World::new().patient().with_settings(&settings);
     assert_eq!(world.serve().sh("cat made"), "one\ntwo\n");
+}
+
+#[test]
+fn a_kept_database_is_made_again_when_its_first_data_changes() {
+    let world = World::new().patient();
+    let database = "cp -n /init/rows /data/index.html; trap exit TERM; httpd -f -p 8001 -h /data & wait";
+    let compose = json!({ "services": {
+        "app": { "image": BUSYBOX, "volumes": [".:/workspace"] },
+        "db": {
+            "image": BUSYBOX,
+            "command": ["sh", "-c", database],
+            "volumes": ["./init:/init", "data:/data"],
+            "healthcheck": { "test": "wget -qO- localhost:8001" },
+        },
+    } });
+    world.write("app/compose.yaml", compose.to_string());
+    world.write("app/package.json", "{}");
+    for (project, rows) in [("default", "old\n"), ("second", "new\n")] {
+        world.write("app/init/rows", rows);
+        world.copy(project, &["--compose", "--yes", "--setup", "true"]);
+        assert_eq!(world.agent(project, "wget -qO- db:8001"), rows);
+    }
 }

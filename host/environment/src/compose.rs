@@ -150,6 +150,9 @@ impl<'a> Compose<'a> {
             service.working_dir = entry.working_dir.clone();
             service.health = health(entry);
             service.once = one_shots.contains(name);
+            // The main one is the sandbox, which is there before all others.
+            let is_beside = |other: &&str| main != Some(other) && self.entries.contains_key(*other);
+            service.after = depends_on(entry).filter(is_beside).map(str::to_owned).collect();
             let variables = self.variables(name, entry, &mut plan.terms)?;
             let build = self.build(entry, &mut plan.terms)?;
             if build.is_none() && entry.image.is_none() {
@@ -199,10 +202,7 @@ impl<'a> Compose<'a> {
         let mut wanted = BTreeSet::new();
         while let Some(name) = waiting.pop() {
             let Some(entry) = self.entries.get(name).filter(|_| wanted.insert(name)) else { continue };
-            let needs = entry.others.get("depends_on");
-            waiting.extend(needs.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str));
-            waiting
-                .extend(needs.and_then(Value::as_object).into_iter().flat_map(Map::keys).map(String::as_str));
+            waiting.extend(depends_on(entry));
             waiting.extend(
                 entry.others.get("network_mode").and_then(|mode| mode.as_str()?.strip_prefix("service:")),
             );
@@ -231,17 +231,15 @@ impl<'a> Compose<'a> {
                 )),
             }
         }
-        if let Some(entrypoint) =
-            entry.entrypoint.clone().map(|it| as_words(it).words()).filter(|words| !words.is_empty())
-        {
-            if !runs_command {
-                terms.leave_out(format!("the entry point of the service {name}"));
-            }
-            service.command = Some(Command::Words(
-                [entrypoint, service.command.iter().flat_map(Command::words).collect()].concat(),
-            ));
+        if !runs_command {
+            return;
         }
-        if runs_command && service.command.as_ref().is_some_and(|command| !only_waits(command)) {
+        let entrypoint = entry.entrypoint.clone().map(|it| as_words(it).words()).unwrap_or_default();
+        let words = [entrypoint, service.command.iter().flat_map(Command::words).collect()].concat();
+        if words.is_empty() {
+            terms.leave_out(format!("the image's own command, in the service {name}. Give it a `command`"));
+        } else if !only_waits(&words) {
+            service.command = Some(Command::Words(words));
             terms.services.insert(name.to_owned(), service);
         }
     }
@@ -255,28 +253,42 @@ impl<'a> Compose<'a> {
     ) -> Result<()> {
         for volume in self.volumes(entry) {
             let place = volume.source.as_ref().map(|source| self.repository.place(Path::new(""), source));
-            let is_there = |place: &Path| {
-                let real = self.repository.resolve(place)?;
-                Result::Ok(real.is_some_and(|real| {
-                    self.repository.folder.read_dir(real).map_or(true, |mut entries| entries.next().is_some())
-                }))
-            };
-            // A database keeps its files there, which may not be the person's to read.
-            let is_state = ["/var/lib/", "/bitnami/"].iter().any(|start| volume.target.starts_with(start))
-                || volume.target.starts_with("/data");
             match (self.workspace_in(&volume), place) {
                 (Some(path), _) => service.workspace = Some(path),
                 (_, Some(None)) => terms.leave_out(format!(
                     "the mount of a host folder at {} in the service {name}",
                     volume.target
                 )),
-                (_, Some(Some(place))) if (volume.read_only || !is_state) && is_there(&place)? => {
+                // Such files may not be the person's to read.
+                (_, Some(Some(place)))
+                    if !volume.read_only && holds_state(&volume.target) && !self.is_file(&place) =>
+                {
+                    if self.has_content(&place) == Ok(true) {
+                        let what = format!("the files of {} in the service {name}", place.display());
+                        terms.leave_out(format!(
+                            "{what}, whose {} starts empty. `:ro` copies them",
+                            volume.target
+                        ));
+                    }
+                    service.data.get_or_insert_default().push(volume.target)
+                }
+                (_, Some(Some(place))) if self.has_content(&place)? => {
                     drop(service.files.insert(volume.target, place))
                 }
                 _ => service.data.get_or_insert_default().push(volume.target),
             }
         }
         Ok(())
+    }
+
+    fn is_file(&self, place: &Path) -> bool {
+        self.repository.folder.is_file(Path::new(".").join(place))
+    }
+
+    /// Whether it is a file, or a folder with something in it.
+    fn has_content(&self, place: &Path) -> Result<bool> {
+        let Some(real) = self.repository.resolve(place)? else { return Ok(false) };
+        Ok(self.repository.folder.read_dir(real).map_or(true, |mut entries| entries.next().is_some()))
     }
 
     /// Where the repository is, if the volume is of it or of the folder above it.
@@ -363,6 +375,18 @@ impl<'a> Compose<'a> {
     }
 }
 
+/// From a list of names, or a map.
+fn depends_on(entry: &Entry) -> impl Iterator<Item = &str> {
+    let needs = entry.others.get("depends_on");
+    let listed = needs.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
+    listed.chain(needs.and_then(Value::as_object).into_iter().flat_map(Map::keys).map(String::as_str))
+}
+
+/// A database keeps its files in such a folder.
+fn holds_state(target: &str) -> bool {
+    ["/var/lib", "/bitnami", "/data"].iter().any(|top| Path::new(target).starts_with(top))
+}
+
 /// Those by which other services could reach it under Compose.
 fn other_names(entry: &Entry) -> impl Iterator<Item = &str> {
     let networks = entry.others.get("networks").and_then(Value::as_object).into_iter().flat_map(Map::values);
@@ -375,14 +399,14 @@ fn other_names(entry: &Entry) -> impl Iterator<Item = &str> {
 }
 
 /// Such a command is there only to keep its container running.
-fn only_waits(command: &Command) -> bool {
+fn only_waits(command: &[String]) -> bool {
     let is_idle = |word: &str| {
         "sh bash /bin/sh /bin/bash -c while true do done : exec sleep infinity inf tail -f -F /dev/null"
             .split(' ')
             .any(|idle| idle == word)
             || word.starts_with(|first: char| first.is_ascii_digit())
     };
-    command.words().join(" ").split([' ', ';']).filter(|word| !word.is_empty()).all(is_idle)
+    command.join(" ").split([' ', ';']).filter(|word| !word.is_empty()).all(is_idle)
 }
 
 fn health(entry: &Entry) -> Option<Command> {

@@ -151,7 +151,7 @@ fn a_compose_file_gives_a_sandbox_and_services() {
         workspace_path = "/app"
         environment = { A = "a $b", B = "$x" }
         [services]
-        web = { command = ["npm", "run", "a b"] }
+        web = { command = ["npm", "run", "a b"], after = ["seed"] }
         seed = { image = "s", once = true }
         [services.db]
         image = "d"
@@ -233,4 +233,41 @@ fn the_first_service_with_the_repository_keeps_its_whole_command() {
     assert_eq!((terms.image.as_deref(), terms.workspace()), (Some("w"), "/app"));
     assert_eq!(terms.services["web"].what(), "sh -c 'sleep 5 && serve'");
     assert_eq!(terms.left_out, ["the host name site. Use web"]);
+}
+
+#[test]
+fn a_mount_is_copied_or_said_to_start_empty() {
+    let compose = "services: {db: {image: d, volumes:
+        ['./seed.sql:/data/seed.sql', './sets:/dataset', './sets:/var/lib/sets', './new:/data/db']}}";
+    let folder = Folder::with(&[("compose.yaml", compose), ("seed.sql", ""), ("sets/a", "")]);
+    let terms = folder.plan(Kind::Compose, &[]).unwrap().terms();
+    let db = &terms.services["db"];
+    assert_eq!(Vec::from_iter(db.files.keys()), ["/data/seed.sql", "/dataset"]);
+    assert_eq!(db.data.clone().unwrap(), ["/var/lib/sets", "/data/db"]);
+    assert_eq!(
+        terms.left_out,
+        ["the files of sets in the service db, whose /var/lib/sets starts empty. `:ro` copies them"]
+    );
+}
+
+#[test]
+fn a_dev_container_runs_its_compose_command_unless_that_is_overridden() {
+    let services = |command: &str, more: &str| {
+        let file = format!(r#"{{"dockerComposeFile": "compose.yaml", "service": "web"{more}}}"#);
+        let compose = format!("services: {{web: {{image: w, command: '{command}'}}}}");
+        let folder = Folder::with(&[(".devcontainer.json", &file), ("compose.yaml", &compose)]);
+        Vec::from_iter(folder.plan(Kind::Devcontainer, &[]).unwrap().terms().services.into_keys())
+    };
+    assert_eq!(services("npm start", ""), ["web"]);
+    assert_eq!(services("npm start", r#", "overrideCommand": true"#), [""; 0]);
+    assert_eq!(services(r#"/bin/sh -c "while sleep 1000; do :; done""#, ""), [""; 0]);
+}
+
+#[test]
+fn a_dev_container_that_counts_on_the_usual_place_gets_it() {
+    for (command, place) in [("sh /workspaces/app/x.sh", "/workspaces/app"), ("sh x.sh", "/workspace")] {
+        let file = format!(r#"{{"image": "i", "postCreateCommand": "{command}"}}"#);
+        let plan = Folder::with(&[(".devcontainer.json", &file)]).plan(Kind::Devcontainer, &[]).unwrap();
+        assert_eq!(plan.terms().workspace(), place);
+    }
 }

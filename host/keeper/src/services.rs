@@ -54,6 +54,8 @@ struct Watch {
 enum Phase {
     #[default]
     Starting,
+    /// For this one, which has failed or is slow.
+    Waiting(String),
     Ready,
     Done,
     Down(String),
@@ -107,12 +109,29 @@ impl Services {
     /// Whether each that is picked is ready, or has failed.
     fn are_settled(&self, connection: &Connection, picks: impl Fn(&Service) -> bool) -> bool {
         let mut picked = connection.project.settings.services.iter().filter(|(_, service)| picks(service));
-        picked.all(|(name, _)| {
-            let watch = self.watch(connection, name);
-            watch.phase != Phase::Starting
-                || watch.endings > 0
-                || watch.started.is_some_and(|it| it.elapsed() > PATIENCE)
+        picked.all(|(name, _)| self.watch(connection, name).is_settled())
+    }
+
+    /// The phase in which it must stay, if one that comes before it is not there yet. One that runs on without ever
+    /// seeming ready holds nothing up for good.
+    fn held_up(&self, connection: &Connection, service: &Service) -> Option<Phase> {
+        service.after.iter().find_map(|name| {
+            let earlier = self.watch(connection, name);
+            let is_there = matches!(earlier.phase, Phase::Ready | Phase::Done)
+                || (earlier.is_slow() && !connection.project.settings.services.get(name)?.once);
+            let phase = if earlier.is_settled() { Phase::Waiting(name.clone()) } else { Phase::Starting };
+            (!is_there).then_some(phase)
         })
+    }
+}
+
+impl Watch {
+    fn is_slow(&self) -> bool {
+        self.started.is_some_and(|started| started.elapsed() > PATIENCE)
+    }
+
+    fn is_settled(&self) -> bool {
+        self.phase != Phase::Starting || self.endings > 0 || self.is_slow()
     }
 }
 
@@ -191,6 +210,7 @@ impl Process {
             ServiceState::Exited(code) if watch.due.is_none() => {
                 self.note_ending(name, watch, format!("exit {code}"))
             }
+            _ if let Some(phase) = self.services.held_up(connection, service) => watch.phase = phase,
             _ => {
                 let is_first = watch.endings == 0 && !watch.was_ended;
                 *watch = Watch { endings: watch.endings, started: Some(Instant::now()), ..Watch::default() };
@@ -303,6 +323,7 @@ impl Process {
             let state = match (&watch.phase, service.once) {
                 (Phase::Starting, false) => "starting".to_owned(),
                 (Phase::Starting | Phase::Ready, _) => "running".to_owned(),
+                (Phase::Waiting(other), _) => format!("waiting for {other}"),
                 (Phase::Done, _) => "done".to_owned(),
                 (Phase::Down(why), _) => format!("down: {why}"),
             };

@@ -87,6 +87,10 @@ impl Blueprint {
         if let Some(toml::Value::Table(services)) = blueprint.settings.get_mut("services") {
             services
                 .retain(|_, service| service.get("image").is_some() && service.get("workspace").is_none());
+            let kept: Vec<toml::Value> = services.keys().map(|name| name.as_str().into()).collect();
+            let lists =
+                services.iter_mut().filter_map(|(_, service)| service.get_mut("after")?.as_array_mut());
+            lists.for_each(|after| after.retain(|name| kept.contains(name)));
         }
         blueprint.set("description", Some(format!("Runs the set-up of {}, and then goes", project.name)));
         Ok(blueprint)

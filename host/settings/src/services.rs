@@ -1,6 +1,6 @@
 //! `[services.NAME]`: what runs for as long as the project does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use dsh_base::text;
@@ -23,6 +23,9 @@ pub struct Service {
     pub health: Option<Command>,
     /// Whether it runs once at each start, and is not started again when it has succeeded.
     pub once: bool,
+    /// The services that must be ready or done before it starts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<String>,
     /// This and the rest are for an image.
     pub entrypoint: Option<Command>,
     pub user: Option<String>,
@@ -121,8 +124,27 @@ pub(crate) fn problem(services: &BTreeMap<String, Service>) -> Option<String> {
     services.iter().find_map(|(name, service)| {
         let bad_name = (!is_host_name(name))
             .then_some("needs a name of up to 40 letters, digits, -, _ and ., with a letter first");
-        Some(format!("the service `{}` {}", text::glimpse(name), bad_name.or(service.problem())?))
+        let problem = bad_name.or(service.problem()).or_else(|| order_problem(name, services))?;
+        Some(format!("the service `{}` {problem}", text::glimpse(name)))
     })
+}
+
+fn order_problem(name: &str, services: &BTreeMap<String, Service>) -> Option<&'static str> {
+    let service = &services[name];
+    let mut waiting = Vec::from_iter(&service.after);
+    let mut seen = BTreeSet::new();
+    while let Some(earlier) = waiting.pop() {
+        match services.get(earlier) {
+            None => return Some("would wait for a service that is not there. Check `after`"),
+            Some(_) if earlier == name => return Some("would wait for itself, by way of `after`"),
+            Some(other) if service.image.is_some() && other.image.is_none() => {
+                return Some("has an image, and those start before any command. Check `after`");
+            }
+            Some(other) if seen.insert(earlier) => waiting.extend(&other.after),
+            Some(_) => {}
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -146,6 +168,9 @@ mod tests {
             ("[web]\ncommand = 'x'\ndata = []", "runs in the sandbox"),
             ("[db]\nimage = 'x'\ndata = ['/a/../b']", "absolute paths"),
             ("[db]\nimage = 'x'\nfiles = { '/a' = '../b' }", "within the workspace"),
+            ("a = { image = 'x', after = ['b'] }", "is not there"),
+            ("a = { image = 'x', after = ['b'] }\nb = { image = 'x', after = ['a'] }", "wait for itself"),
+            ("a = { image = 'x', after = ['b'] }\nb.command = 'x'", "before any command"),
         ] {
             assert!(problem(&toml::from_str(source).unwrap()).unwrap().contains(message), "{source}");
         }

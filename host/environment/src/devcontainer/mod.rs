@@ -22,7 +22,7 @@ use metadata::{Metadata, Substitutions};
 const FILE: &str = "devcontainer.json";
 
 /// They say nothing about the container, or are what dsh does anyway.
-const UNIMPORTANT: &str = "$schema name customizations extensions settings init overrideCommand shutdownAction updateRemoteUserUID waitFor \
+const UNIMPORTANT: &str = "$schema name customizations extensions settings init shutdownAction updateRemoteUserUID waitFor \
     userEnvProbe portsAttributes otherPortsAttributes hostRequirements secrets";
 
 /// What says how the container is made. The same file is also read as [`Metadata`].
@@ -37,6 +37,7 @@ struct File {
     docker_compose_file: Value,
     service: Option<String>,
     run_services: Option<Vec<String>>,
+    override_command: Option<bool>,
     workspace_folder: Option<String>,
     workspace_mount: Option<String>,
     features: Map<String, Value>,
@@ -132,7 +133,7 @@ pub fn read(repository: &Repository, path: &Path, plan: &mut Plan) -> Result<Dev
         let compose = Compose::read(repository, &compose_files, &mut plan.terms)?;
         compose.apply(
             Some(file.service.as_deref().ok_or_else(no_service)?),
-            false,
+            file.override_command != Some(true),
             file.run_services.as_deref(),
             plan,
         )?;
@@ -156,6 +157,12 @@ pub fn read(repository: &Repository, path: &Path, plan: &mut Plan) -> Result<Dev
         plan.terms.image = fill(file.image.as_ref(), "image", plan);
     }
 
+    if compose_files.is_empty() && file.override_command == Some(false) {
+        plan.terms.leave_out(
+            "the image's own command, which `overrideCommand` asks for. Make it a postStartCommand",
+        );
+    }
+
     let mount = fill(file.workspace_mount.as_ref(), "workspaceMount", plan)
         .and_then(|text| metadata::Mount::parse(&text.into()));
     let mounted = mount.map(|mount| match repository.root.strip_prefix(mount.source.unwrap_or_default()) {
@@ -165,8 +172,12 @@ pub fn read(repository: &Repository, path: &Path, plan: &mut Plan) -> Result<Dev
     let working_dir = fill(file.workspace_folder.as_ref(), "workspaceFolder", plan)
         .map(|it| it.trim_end_matches('/').to_owned());
     let usual = format!("/workspaces/{}", repository.name());
-    let implied =
-        working_dir.clone().map(|folder| if Path::new(&folder).starts_with(&usual) { usual } else { folder });
+    let implied = match &working_dir {
+        Some(folder) if !Path::new(folder).starts_with(&usual) => Some(folder.clone()),
+        // Agents know dsh's own place, so it stays unless the file counts on the specification's.
+        None if !repository.needed_text(path)?.contains("/workspaces/") => None,
+        _ => Some(usual),
+    };
     let terms = &mut plan.terms;
     terms.workspace_path =
         terms.workspace_path.take().or(mounted).or(implied).filter(|path| !path.is_empty());

@@ -10,6 +10,7 @@ use dsh_merge::Rules;
 use dsh_project::{Project, Setup};
 use dsh_sandbox::file_system::{Folder, Node};
 use dsh_settings::Config;
+use glob::Pattern;
 use serde_json::json;
 
 use super::outputs::{self, Kept};
@@ -22,6 +23,10 @@ const MANIFESTS: &str = "package.json package-lock.json npm-shrinkwrap.json pnpm
     vcpkg.json conanfile.txt conanfile.py CMakeLists.txt Makefile justfile .tool-versions mise.toml";
 const MANIFEST_ENDS: [&str; 8] =
     [".lock", ".lockfile", ".gradle", ".gradle.kts", ".csproj", ".fsproj", ".gemspec", ".cabal"];
+
+/// The folder after one of these is where a command works, and is none of its inputs.
+const PLACE_WORDS: [&str; 9] =
+    ["cd", "pushd", "-C", "--prefix", "--cwd", "--dir", "--directory", "-e", "--editable"];
 
 /// The files that the commands get.
 pub struct Sources {
@@ -50,10 +55,13 @@ impl Sources {
                 !path.ancestors().any(|it| it.to_str().is_some_and(|it| former.created.contains(it)))
             });
             let settings = &project.settings;
-            let named = named_in(&settings.setup, project.workspace_path());
+            let mut named = Named::in_commands(&settings.setup, project.workspace_path());
+            // A database makes its first data from these, and that data is kept.
+            let given = settings.services.values().flat_map(|service| service.files.values());
+            named.folders.extend(given.map(|path| without_dots(path)));
             let folder = Folder::open(&workspace).about(&workspace)?;
             let mut digests = Vec::new();
-            for (path, node) in files.iter().filter(|(path, _)| counts(path, &named)) {
+            for (path, node) in files.iter().filter(|(path, _)| is_manifest(path) || named.has(path)) {
                 let name = path.to_string_lossy();
                 let digest = outputs::digest(&folder, path, node).about(path)?;
                 // A lock file that the last set-up rewrote stands for the one that it was given.
@@ -84,27 +92,55 @@ impl Sources {
     }
 }
 
-/// Each word that could be a path, from the workspace's top or any folder in it.
-fn named_in(commands: &[String], workspace: &str) -> HashSet<PathBuf> {
-    let words = commands
-        .iter()
-        .flat_map(|it| it.split(|each: char| each.is_whitespace() || "<>|&;()'\"=`".contains(each)));
-    let path = |word| {
-        let path = Path::new(word).strip_prefix(workspace).unwrap_or(Path::new(word));
-        path.iter().skip_while(|part| *part == "." || *part == "..").collect()
-    };
-    words.map(path).collect()
+/// The words of the commands that could be paths, from the workspace's top or any folder in it.
+#[derive(Default)]
+struct Named {
+    files: HashSet<PathBuf>,
+    /// Only words with a slash, or `test` in `make test` would be one.
+    folders: HashSet<PathBuf>,
+    patterns: Vec<Pattern>,
 }
 
-fn counts(path: &Path, named: &HashSet<PathBuf>) -> bool {
+impl Named {
+    fn in_commands(commands: &[String], workspace: &str) -> Self {
+        let parts = |each: char| each.is_whitespace() || "<>|&;()'\"=`".contains(each);
+        let mut named = Self::default();
+        let mut previous = "";
+        for word in commands.iter().flat_map(|command| command.split(parts)).filter(|word| !word.is_empty()) {
+            let path = without_dots(Path::new(word).strip_prefix(workspace).unwrap_or(Path::new(word)));
+            if word.contains(['*', '?']) {
+                named.patterns.extend(Pattern::new(&path.to_string_lossy()));
+            } else if word.contains('/') && !PLACE_WORDS.contains(&previous) && path.file_name().is_some() {
+                named.folders.insert(path);
+            } else {
+                named.files.insert(path);
+            }
+            previous = word;
+        }
+        named
+    }
+
+    fn has(&self, path: &Path) -> bool {
+        let mut ends = (0..path.iter().count()).map(|skipped| path.iter().skip(skipped).collect::<PathBuf>());
+        ends.any(|end| {
+            self.files.contains(&end)
+                || end.ancestors().any(|folder| self.folders.contains(folder))
+                || self.patterns.iter().any(|pattern| pattern.matches_path(&end))
+        })
+    }
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    path.iter().skip_while(|part| *part == "." || *part == "..").collect()
+}
+
+fn is_manifest(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_requirements =
         path.to_string_lossy().contains("requirements") && (name.ends_with(".txt") || name.ends_with(".in"));
     is_requirements
         || MANIFESTS.split_whitespace().any(|manifest| manifest == name)
         || MANIFEST_ENDS.iter().any(|end| name.ends_with(end))
-        || (0..path.iter().count())
-            .any(|skipped| named.contains(&path.iter().skip(skipped).collect::<PathBuf>()))
 }
 
 #[cfg(test)]
@@ -112,17 +148,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn manifests_and_named_files_count() {
-        let named = named_in(
-            &["cd web && sh ./tools/init.sh --seed=/workspace/db/seed.sql".to_owned()],
-            "/workspace",
-        );
-        for path in ["web/tools/init.sh", "db/seed.sql", "a/package.json", "uv.lock", "requirements/dev.txt"]
-        {
-            assert!(counts(Path::new(path), &named), "{path}");
-        }
-        ["web/app.js", "init.sh", "README.md"]
-            .iter()
-            .for_each(|path| assert!(!counts(Path::new(path), &named), "{path}"));
+    fn manifests_and_what_the_commands_name_count() {
+        let commands = [
+            "cd ./web && sh ./tools/init.sh --seed=/workspace/db/seed.sql",
+            "pip install ./lib -e ./live ./ && cat db/*.up; make test",
+        ];
+        let named = Named::in_commands(&commands.map(str::to_owned), "/workspace");
+        let counts = |path: &&str| is_manifest(Path::new(path)) || named.has(Path::new(path));
+        let inputs =
+            "web/tools/init.sh db/seed.sql db/1.up lib/a/b.py a/package.json uv.lock requirements/dev.txt";
+        let others = "web/app.js init.sh README.md db/1.down live/a.py test/a.py";
+        let counted: Vec<_> = inputs.split(' ').chain(others.split(' ')).filter(counts).collect();
+        assert_eq!(counted.join(" "), inputs);
     }
 }
