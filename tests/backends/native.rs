@@ -69,6 +69,8 @@ pub fn the_only_network_is_the_proxy() {
     let world = World::new();
     let elsewhere = World::on(Backend::Sqlite);
     let server = FileServer::start(&elsewhere);
+    let instructions = &Client::spawn(world.command(&["serve"])).initialize("2025-11-25")["instructions"];
+    assert_has!(instructions, "its network is $https_proxy alone");
     let mut client = world.serve_text();
     assert_has!(client.ok("whoami", json!({})).text, "any public host", "Programs that ignore $https_proxy");
     let fetch = format!("curl -sSo /dev/null -w '%{{http_code}}' localhost:{}/missing", server.http);

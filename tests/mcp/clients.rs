@@ -117,7 +117,6 @@ fn the_instructions_name_the_projects_of_the_client_s_folder() {
 
     let (_, mut earlier) = start_in("code/app");
     world.ok(&["create", "two", "--copy", "code/app"]);
-    world.ok(&["rm", "default", "--yes"]);
     let (instructions, mut undecided) = start_in("code/app");
     assert_has!(instructions, "`one`, `two`: pass project_name");
     assert_has!(undecided.fails("whoami", json!({})), "`one`, `two`");

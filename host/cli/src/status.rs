@@ -64,8 +64,6 @@ impl Status {
         }
 
         say(format_args!("Data:   {}", data.root().display()));
-        let is_elsewhere =
-            |each: &Summary| each.backend.parse().is_ok_and(|kind: BackendKind| !kind.mounts_host_folders);
         match &engine {
             Ok(engine) => {
                 say(format_args!("Docker: {} at {}", engine.version, engine.address));
@@ -74,9 +72,8 @@ impl Status {
                     if has_image { "" } else { " is not built yet; run `dsh build`" }
                 ));
             }
-            Err(_) if !projects.is_empty() && projects.iter().all(is_elsewhere) => {}
-            Err(_) if !dsh_machine::has_engine() && projects.iter().all(|each| each.image.is_empty()) => {}
-            Err(fault) => say(format_args!("Docker: {fault}")),
+            Err(fault) if needs_engine(&projects) => say(format_args!("Docker: {fault}")),
+            Err(_) => {}
         }
         if projects.is_empty() {
             say("\nNo projects yet.");
@@ -116,6 +113,16 @@ impl Status {
         }
         Ok(())
     }
+}
+
+fn is_elsewhere(project: &Summary) -> bool {
+    project.backend.parse().is_ok_and(|kind: BackendKind| !kind.mounts_host_folders)
+}
+
+/// Whether one of these projects needs it, or the next would.
+fn needs_engine(projects: &[Summary]) -> bool {
+    let are_all_elsewhere = !projects.is_empty() && projects.iter().all(is_elsewhere);
+    !are_all_elsewhere && (dsh_machine::has_engine() || projects.iter().any(|each| !each.image.is_empty()))
 }
 
 fn with_services((summary, services): (&Summary, &Vec<ServiceReport>)) -> Value {

@@ -17,6 +17,8 @@ const COMPLAINT_BYTES: usize = 200;
 /// Of the lines that runtimes print below an error.
 const TRACE_STARTS: [&str; 3] = [" ", "Node.js v", "note: run with"];
 
+const FAILURE_WORDS: [&str; 7] = ["error", "fail", "fatal", "exception", "cannot", "denied", "not found"];
+
 impl Database {
     /// Records that a command is about to start.
     pub fn open_task(&self, author: &Author, id: &str, details: Value) -> Result<()> {
@@ -75,17 +77,13 @@ impl Database {
     /// Records an ending that nobody waited for, and leaves word of it for the next reply.
     pub fn close_unattended_task(&self, ended: &Progress) -> Result<()> {
         let task = &ended.task;
+        let outcome = self.masked(outcome(ended));
+        let is_news = task.background || task.status == Status::Lost || task.duration_ms > UNREPORTED_MS;
+        let notice = notice(task, &outcome);
         self.write(|connection| {
-            let was_open = close(
-                connection,
-                &task.id,
-                || self.masked(outcome(ended)),
-                task.status != Status::Completed,
-            )?;
-            if was_open
-                && (task.background || task.status == Status::Lost || task.duration_ms > UNREPORTED_MS)
-            {
-                notices::post(connection, &notice_key(task), &notice(task, &self.masked(outcome(ended))))?;
+            let was_open = close(connection, &task.id, || outcome, task.status != Status::Completed)?;
+            if was_open && is_news {
+                notices::post(connection, &notice_key(task), &notice)?;
             }
             Ok(())
         })
@@ -148,12 +146,19 @@ fn notice(task: &Task, outcome: &Value) -> String {
         Status::Lost => "was lost".to_owned(),
         _ => format!("ended with exit {}", task.exit_code.unwrap_or_default()),
     };
-    let reason = ["note", "stderr", "stdout"]
-        .into_iter()
-        .filter(|_| task.status == Status::Failed)
-        .find_map(|field| last_complaint(outcome[field].as_str()?));
+    let reason = reason(outcome).filter(|_| task.status == Status::Failed);
     let reason = reason.map(|line| format!(" -> {line}")).unwrap_or_default();
     format!("Task {} {ending}: {}{reason}", text::glimpse(&task.id), text::glimpse(&task.command))
+}
+
+/// Test runners give their verdict on standard output, and leave only a warning on standard error.
+fn reason(outcome: &Value) -> Option<String> {
+    let [note, stderr, stdout] =
+        ["note", "stderr", "stdout"].map(|field| last_complaint(outcome[field].as_str()?));
+    let tells_of_failure =
+        |line: &String| FAILURE_WORDS.iter().any(|word| line.to_lowercase().contains(word));
+    let telling = [&stderr, &stdout].into_iter().flatten().find(|line| tells_of_failure(line)).cloned();
+    note.or(telling).or(stderr).or(stdout)
 }
 
 /// The last line that is no part of a stack trace, without its colours.
@@ -178,5 +183,16 @@ fn the_complaint_is_found_above_a_stack_trace() {
         ("\n", None),
     ] {
         assert_eq!(last_complaint(output).as_deref(), complaint);
+    }
+}
+
+#[test]
+fn a_verdict_goes_before_a_warning() {
+    for (stderr, stdout, expected) in [
+        ("DeprecationWarning: old", "== 1 failed ==", "== 1 failed =="),
+        ("error: no such file", "0 failed", "error: no such file"),
+        ("port in use", "starting", "port in use"),
+    ] {
+        assert_eq!(reason(&json!({ "stderr": stderr, "stdout": stdout })).unwrap(), expected);
     }
 }

@@ -6,7 +6,7 @@ use dsh_capability::{Call, CallStatus};
 use dsh_database::Database;
 use dsh_history::Changes;
 use dsh_protocol::secrets::Mask;
-use dsh_settings::Config;
+use dsh_settings::ReplySize;
 use serde_json::{Map, Value, json};
 
 /// Escaping can make JSON several times the size of its text.
@@ -29,7 +29,7 @@ pub struct Answer {
 
 impl From<Fault> for Answer {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.into(), Vec::new(), Config::default().reply_size.bytes())
+        Self::new(fault.into(), Vec::new(), ReplySize::default().bytes())
     }
 }
 
@@ -38,6 +38,10 @@ impl Answer {
     pub(crate) fn new(mut reply: Reply, mut notices: Vec<String>, size: usize) -> Self {
         if reply.text.len() > size + size / 3 {
             reply.text = text::abridge(&reply.text, size).into_owned();
+            append_notice(
+                &mut reply.text,
+                "The middle is left out. Ask for less, or have the tool write a file.",
+            );
         }
         let is_sound = |image: &Image| image.media_type.starts_with("image/") && image.media_type.len() < 100;
         if reply.images.iter().map(|image| image.data.len()).sum::<usize>() > MAX_IMAGE_BYTES
@@ -75,11 +79,9 @@ impl Answer {
 
     pub fn text(&self) -> String {
         let mut text = self.reply.text.clone();
-        for notice in
-            self.changes.iter().flatten().map(Changes::to_string).chain(self.notices.iter().cloned())
-        {
-            let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-            text += &format!("{gap}[{}]", self.mask.apply(&notice));
+        let changes = self.changes.iter().flatten().map(Changes::to_string);
+        for notice in changes.chain(self.notices.iter().cloned()) {
+            append_notice(&mut text, &self.mask.apply(&notice));
         }
         // Some clients refuse an empty text.
         if text.is_empty() { "[no output]".to_owned() } else { text }
@@ -116,14 +118,18 @@ pub(crate) fn mask(mask: &Mask, reply: &mut Reply) {
 
 /// In the forms that the host's own notices have.
 pub(crate) fn add_line(reply: &mut Reply, line: &str) {
-    let gap = if reply.text.is_empty() || reply.text.ends_with('\n') { "" } else { "\n" };
-    reply.text += &format!("{gap}[{line}]");
+    append_notice(&mut reply.text, line);
     if let Some(mut fields) =
         reply.json.as_deref().and_then(|json| serde_json::from_str::<Map<_, _>>(json).ok())
     {
         add_notices(&mut fields, [line]);
         reply.json = Some(Value::from(fields).to_string());
     }
+}
+
+fn append_notice(text: &mut String, notice: &str) {
+    let gap = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+    *text += &format!("{gap}[{notice}]");
 }
 
 fn add_notices(fields: &mut Map<String, Value>, lines: impl IntoIterator<Item = impl Into<Value>>) {

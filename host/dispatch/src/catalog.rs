@@ -7,16 +7,16 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use dsh_base::{Code, Fault, Result, lock, text};
 use dsh_data::DataDir;
-use dsh_plugin::arguments::PROJECT;
+use dsh_plugin::arguments::{self, PROJECT};
 use dsh_plugin::{Origin, Plugin, Registry, Stamp, Tool};
-use dsh_project::{Project, ProjectName};
+use dsh_project::ProjectName;
 use dsh_settings::Config;
 use serde_json::json;
 
 type Plugins = Arc<[Arc<Plugin>]>;
 
 pub struct Catalog {
-    data: DataDir,
+    pub(crate) data: DataDir,
     pinned: Option<ProjectName>,
     /// The projects of the folder that the client was started in.
     pub(crate) local: OnceLock<Vec<ProjectName>>,
@@ -38,14 +38,17 @@ impl Catalog {
             offered.iter().flat_map(|(plugin, names)| names.iter().filter_map(|name| plugin.tool(name)));
         let built_in = offered.iter().filter(|(plugin, _)| plugin.origin == Origin::BuiltIn);
         let most = built_in.map(|(_, names)| names.len()).sum::<usize>().saturating_add(config.tools.listed);
-        let with_project = |tool: &Tool| {
+        let as_listed = |tool: &Tool| {
             let mut tool = Tool { examples: Vec::new(), ..tool.clone() };
+            if let Some(properties) = tool.input_schema["properties"].as_object_mut() {
+                properties.retain(|_, property| arguments::is_listed(property));
+            }
             if tool.project {
                 tool.input_schema["properties"][PROJECT] = json!({ "type": "string" });
             }
             tool
         };
-        tools.take(most).map(with_project).collect()
+        tools.take(most).map(as_listed).collect()
     }
 
     /// Differs whenever [`Self::list`] might.
@@ -121,43 +124,6 @@ impl Catalog {
         fault.advised(|code, subject| self.advice(code, subject, config))
     }
 
-    /// Refuses a plugin whose name or tools belong to a built-in, or to one of `others`.
-    pub fn check_clashes<'a>(plugin: &Plugin, others: impl IntoIterator<Item = &'a Plugin>) -> Result<()> {
-        for other in Plugin::built_in().iter().map(|plugin| &**plugin).chain(others) {
-            let owner = match other.origin {
-                Origin::Authored => "an authored tool".to_owned(),
-                origin => format!("the {origin} plugin `{}`", other.name()),
-            };
-            let tool = plugin.manifest.tools.iter().find(|tool| other.tool(&tool.name).is_some());
-            let same_name = other.name() == plugin.name()
-                && plugin.origin != Origin::Authored
-                && other.origin == Origin::BuiltIn;
-            if let Some(name) = tool.map(|tool| tool.name.as_str()).or(same_name.then_some(plugin.name())) {
-                return Err(Fault::conflict(format!(
-                    "The name `{name}` belongs to {owner}. Choose another."
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// The same for each project's own tools and plugins, which a plugin for all projects would shadow. `except` is the
-    /// project whose authored tool it takes the place of.
-    pub fn check_authored_clashes(&self, plugin: &Plugin, except: Option<&ProjectName>) -> Result<()> {
-        for data in self.data.everyone() {
-            let except = except.filter(|_| data.user() == self.data.user());
-            for project in &Project::names(&data) {
-                let authored = (Some(project) != except).then(|| Registry::authored(&data, project));
-                for registry in authored.into_iter().chain([Registry::of_project(&data, project)]) {
-                    for other in self.read(&registry)?.iter() {
-                        check_project_clash(plugin, other, &data, project)?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
     pub fn read(&self, registry: &Registry) -> Result<Plugins> {
         let stamp = registry.stamp();
         let mut registries = lock(&self.registries);
@@ -187,19 +153,4 @@ impl Catalog {
         let only_local = self.local.get().filter(|names| names.len() == 1).map(|names| &names[0]);
         self.pinned.as_ref().or(only_local).cloned().unwrap_or_default()
     }
-}
-
-fn check_project_clash(plugin: &Plugin, other: &Plugin, data: &DataDir, project: &ProjectName) -> Result<()> {
-    let is_authored = other.origin == Origin::Authored;
-    let tool =
-        other.manifest.tools.iter().map(|tool| tool.name.as_str()).find(|name| plugin.tool(name).is_some());
-    // Two plugins of one name would share a store.
-    let same_name = (!is_authored && other.name() == plugin.name()).then_some(other.name());
-    let Some(name) = tool.or(same_name) else { return Ok(()) };
-    let owner = if is_authored { "a tool authored in" } else { "a plugin installed for" };
-    let user = data.user_option();
-    Err(Fault::conflict(format!(
-        "The name `{name}` belongs to {owner} `{project}`. Rename one, or run `dsh{user} plugin remove {} -p {project}`.",
-        other.name()
-    )))
 }

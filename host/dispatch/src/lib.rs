@@ -5,6 +5,7 @@ mod answer;
 pub mod approvals;
 mod authoring;
 mod catalog;
+mod clashes;
 mod hooks;
 mod hosted;
 mod projects;

@@ -25,8 +25,9 @@ impl Host {
             Some(Value::Number(number)) => Some(number.to_string().parse()?),
             Some(_) => return Err(Fault::invalid(format!("`{PROJECT}` must be a string."))),
         };
-        let has_choice = self.catalog.local.get().is_some_and(|names| names.len() > 1);
-        if name.is_none() && has_choice && !Project::exists(&self.data, &ProjectName::default()) {
+        let is_unclear =
+            |names: &Vec<ProjectName>| names.len() > 1 && !names.contains(&ProjectName::default());
+        if name.is_none() && self.catalog.local.get().is_some_and(is_unclear) {
             return Err(Fault::invalid(self.introduce_project()));
         }
         let name = name.unwrap_or_else(|| self.catalog.default_project());
@@ -67,13 +68,12 @@ impl Host {
         self.open_project(name, true).await
     }
 
-    /// That of the default project, or the one that it would get.
-    pub fn default_backend(&self) -> Option<BackendKind> {
+    /// Tells an agent what the default project lacks, or would, if it is in no container.
+    pub fn introduce_backend(&self) -> Option<String> {
         let project = Project::open_without_settings(&self.data, &self.catalog.default_project());
-        project
-            .map(|project| project.record.backend)
-            .or_else(|_| dsh_backend::choose(&Config::load(&self.data)?))
-            .ok()
+        let recorded = project.map(|project| project.record.backend);
+        let kind = recorded.or_else(|_| dsh_backend::choose(&Config::load(&self.data)?)).ok()?;
+        Some(format!("The default project is {}, with no Docker. {}", kind.name, lacks_of(kind)?))
     }
 
     /// Makes the project that the server is held to, if it is missing.
@@ -95,13 +95,12 @@ impl Host {
             let made = self
                 .record("projects.create", name.as_str(), || Project::create(&self.data, name, &blueprint));
             if let Ok(project) = &made
-                && !project.record.backend.has_images
+                && let Some(brief) = lacks_of(project.record.backend)
                 && config.backend()?.is_none()
             {
-                let brief = project.record.backend.no_programs.as_ref().map_or(NO_IMAGE, |it| it.brief);
                 let notice = format!(
-                    "The project `{name}` was created as {}, since there is no Docker here. {}",
-                    project.record.backend.name, brief
+                    "The project `{name}` was created as {}, since there is no Docker here. {brief}",
+                    project.record.backend.name
                 );
                 self.database(Some(project))?.post_notice("backend", &notice)?;
             }
@@ -130,4 +129,8 @@ impl Host {
             None => self.data.persistence_warning().into_iter().collect(),
         }
     }
+}
+
+fn lacks_of(backend: BackendKind) -> Option<&'static str> {
+    (!backend.has_images).then(|| backend.no_programs.as_ref().map_or(NO_IMAGE, |it| it.brief))
 }

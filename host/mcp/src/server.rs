@@ -176,13 +176,6 @@ impl ServerHandler for Server {
 
 /// The project comes early, since Codex shows only the first 250 characters.
 fn instructions(host: &Host) -> String {
-    let backend = host.default_backend().and_then(|kind| {
-        Some(format!(
-            "The default project is {}, with no Docker. {}",
-            kind.name,
-            kind.no_programs.as_ref()?.brief
-        ))
-    });
     let config = Config::load(&host.data).unwrap_or_default();
     let advice =
         [Code::WorkBegins, Code::WorkEnds, Code::Undo].map(|code| host.catalog.advice(code, "", &config));
@@ -190,7 +183,7 @@ fn instructions(host: &Host) -> String {
         .into_iter()
         .chain(advice.into_iter().flatten())
         .chain([CLOSING.to_owned()])
-        .chain(backend)
+        .chain(host.introduce_backend())
         .chain(host.persistence_warnings(None));
     parts.collect::<Vec<_>>().join(" ")
 }

@@ -10,6 +10,13 @@ use serde_json::{Map, Value};
 /// The argument that the host adds to every tool that acts on a project.
 pub const PROJECT: &str = "project_name";
 
+/// A keyword of dsh's own, for an argument that is taken but not offered, and so costs no tokens.
+pub(crate) const UNLISTED: &str = "unlisted";
+
+pub fn is_listed(property: &Value) -> bool {
+    property[UNLISTED] != true
+}
+
 /// Gives arguments their names in the schema. One that would displace another is left, for [`conform`] to refuse.
 pub fn resolve_aliases(aliases: &BTreeMap<String, String>, arguments: &mut Map<String, Value>) {
     for (alias, name) in aliases {
@@ -55,8 +62,9 @@ fn object(
             Some(property) => fit(property, value, &format!("{prefix}{name}"))?,
             None if takes_others => fit(&schema["additionalProperties"], value, &format!("{prefix}{name}"))?,
             None => {
+                let listed = properties.iter().filter(|(_, property)| is_listed(property));
                 let known: Vec<&str> =
-                    properties.keys().map(String::as_str).chain(also_known.iter().copied()).collect();
+                    listed.map(|(name, _)| name.as_str()).chain(also_known.iter().copied()).collect();
                 let advice = text::did_you_mean(&name, known.iter().copied());
                 let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
                 return Err(format!(

@@ -180,6 +180,13 @@ impl Plugin {
         self.manifest.tools.iter().find(|tool| tool.name == name)
     }
 
+    /// The name of a tool that both have, or else their own, with which they would share a store.
+    pub fn name_shared_with(&self, other: &Self) -> Option<&str> {
+        let mut tools = self.manifest.tools.iter().map(|tool| tool.name.as_str());
+        let own = (self.identity() == other.identity()).then_some(self.name());
+        tools.find(|name| other.tool(name).is_some()).or(own)
+    }
+
     /// Each declared setting that has a value or a default.
     pub fn effective_settings(&self) -> Vec<(String, String)> {
         let value_of = |(name, setting): (&String, &Setting)| {

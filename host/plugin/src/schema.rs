@@ -12,7 +12,7 @@ const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "object", "a
 const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
 /// Keywords that are passed on as they are, each with a test of its value. All others are dropped.
-const PLAIN: [(&str, Test); 16] = [
+const PLAIN: [(&str, Test); 17] = [
     ("description", Value::is_string),
     ("title", Value::is_string),
     ("default", |_| true),
@@ -29,6 +29,7 @@ const PLAIN: [(&str, Test); 16] = [
     ("minItems", Value::is_u64),
     ("maxItems", Value::is_u64),
     ("uniqueItems", Value::is_boolean),
+    (crate::arguments::UNLISTED, Value::is_boolean),
 ];
 
 type Test = fn(&Value) -> bool;

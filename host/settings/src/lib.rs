@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 pub use allow::Allowance;
 pub use backend::{BackendKind, DefaultWorkspace, Features, NoPrograms};
-pub use config::{Config, PluginLimits, PortPolicy};
+pub use config::{Config, PluginLimits, PortPolicy, ReplySize};
 use dsh_base::{Fault, Result, text, user_files, versioned};
 pub use host_sets::hosts_in;
 pub use network::{HostRule, Network};

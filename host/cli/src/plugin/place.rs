@@ -61,12 +61,9 @@ impl RegistryScope {
         beside.check_free(data, plugin)
     }
 
-    /// Two installed plugins of one name would share a store, and pass for each other in the trail.
     fn check_free(&self, data: &DataDir, plugin: &Plugin) -> Result<()> {
         for other in self.registry.plugins()? {
-            let tool = plugin.manifest.tools.iter().find(|tool| other.tool(&tool.name).is_some());
-            let same_name = plugin.origin == Origin::Installed && other.name() == plugin.name();
-            if let Some(name) = tool.map(|tool| tool.name.as_str()).or(same_name.then_some(plugin.name())) {
+            if let Some(name) = plugin.name_shared_with(&other) {
                 let owner = match (other.origin, &self.project) {
                     (Origin::Authored, Some(project)) => format!("a tool authored in `{project}`"),
                     _ => format!("the installed plugin `{}`, for {}", other.name(), self.audience()),
