@@ -63,7 +63,7 @@ fn call(client: &mut Client, number: usize) {
 }
 
 /// Each with how much it may vary.
-fn figures(world: &World, client: &Client) -> [(&'static str, u64, u64); 5] {
+fn figures(world: &World, client: &Client) -> [(&'static str, u64, u64); 7] {
     // The keeper prunes by the clock.
     std::thread::sleep(Duration::from_secs(15));
     let all = [vec![client.pid(), world.keeper("default").unwrap()], processes(world, "dsh-helper daemon")]
@@ -72,7 +72,13 @@ fn figures(world: &World, client: &Client) -> [(&'static str, u64, u64); 5] {
         all.iter().map(|pid| fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().count() as u64).sum()
     };
     let number = |du: String| du.split_whitespace().next().unwrap().parse().unwrap();
-    let on_host = harness::run(Command::new("du").arg("-sk").arg(world.path("data"))).ok();
+    let on_host = |options: &[&str]| {
+        number(harness::run(Command::new("du").arg("-sk").args(options).arg(world.path("data"))).ok())
+    };
+    let beside_trail = on_host(&["--exclude=project.db*"]);
+    let in_use = "SELECT (page_count - freelist_count) * page_size / 1024 \
+        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    let trail = rusqlite::Connection::open(world.path("data/projects/default/project.db")).unwrap();
     [
         (
             "memory of server, keeper and helper, KiB",
@@ -81,7 +87,14 @@ fn figures(world: &World, client: &Client) -> [(&'static str, u64, u64); 5] {
         ),
         ("their descriptors", 4, count("fd")),
         ("processes in the container", 1, processes(world, "").len() as u64),
-        ("the data folder, KiB", 8192, number(on_host)),
+        (
+            "what the trail's database holds, KiB",
+            4096,
+            trail.query_row(in_use, [], |row| row.get::<_, u32>(0)).unwrap().into(),
+        ),
+        // They keep the size of their fullest moment, and the log alone may have 32 MiB.
+        ("its file and its log, KiB", 32 << 10, on_host(&[]) - beside_trail),
+        ("the rest of the data folder, KiB", 2048, beside_trail),
         (
             "the helper's volume, KiB",
             512,
