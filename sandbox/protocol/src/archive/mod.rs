@@ -5,6 +5,7 @@
 
 mod landing;
 
+use std::cell::Cell;
 use std::fs;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
@@ -17,6 +18,13 @@ use landing::Landing;
 
 const ROOT: &str = "item";
 const PART_SIZE: usize = 256 << 10;
+
+/// Between one entry's content and the next's. `tar` reads a long name, a long link or a pax record whole.
+const MAX_HEADER_BYTES: u64 = 64 << 10;
+
+/// A [`Landing`] keeps every name in memory until all have come.
+const MAX_ENTRIES: usize = 2_000_000;
+const MAX_NAME_BYTES: usize = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Part {
@@ -112,14 +120,19 @@ fn extract(stream: impl Read, target: &Path) -> io::Result<Option<Landing>> {
     let target = std::path::absolute(target)?;
     let mut landing = None;
     let mut is_folder = false;
-    for entry in tar::Archive::new(stream).entries()? {
+    let mut tally = Tally::default();
+    let budget = Cell::new(MAX_HEADER_BYTES);
+    for entry in tar::Archive::new(BudgetReader { stream, budget: &budget }).entries()? {
         let mut entry = entry?;
+        // The content is read or skipped ahead of the next header, so none of its share is left for that.
+        budget.set(entry.size().saturating_add(MAX_HEADER_BYTES));
         let name: PathBuf = entry.path()?.strip_prefix(ROOT).map_err(|_| refuse("has a stray name"))?.into();
         let mode = entry.header().mode()? & 0o777;
         let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
         if name.as_os_str().is_empty() != landing.is_none() || !is_plain {
             return Err(refuse("has a stray name"));
         }
+        tally.add(&name)?;
         match (entry.header().entry_type(), &mut landing) {
             (EntryType::Directory, None) => {
                 landing = Some(Landing::in_folder(&target)?);
@@ -135,6 +148,45 @@ fn extract(stream: impl Read, target: &Path) -> io::Result<Option<Landing>> {
         }
     }
     Ok(landing)
+}
+
+#[derive(Default)]
+struct Tally {
+    entries: usize,
+    name_bytes: usize,
+}
+
+impl Tally {
+    fn add(&mut self, name: &Path) -> io::Result<()> {
+        self.entries += 1;
+        self.name_bytes += name.as_os_str().len();
+        if self.entries > MAX_ENTRIES || self.name_bytes > MAX_NAME_BYTES {
+            let mebibytes = MAX_NAME_BYTES >> 20;
+            let limit = format!("{MAX_ENTRIES} files and folders, with {mebibytes} MiB of paths");
+            let words = format!("One copy may have {limit}. Copy it in parts, or as one tar file");
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, words));
+        }
+        Ok(())
+    }
+}
+
+struct BudgetReader<'a, R> {
+    stream: R,
+    /// The bytes that may still be read.
+    budget: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for BudgetReader<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.budget.get();
+        if left == 0 {
+            let words = format!("the archive has a header of more than {} KiB", MAX_HEADER_BYTES >> 10);
+            return Err(io::Error::new(io::ErrorKind::InvalidData, words));
+        }
+        let size = self.stream.by_ref().take(left).read(buffer)?;
+        self.budget.set(left - size as u64);
+        Ok(size)
+    }
 }
 
 struct PartWriter<W>(W);
@@ -219,6 +271,44 @@ mod tests {
         std::os::unix::fs::symlink(&outside, here.path().join("copy")).unwrap();
         assert!(unpack(&crafted(&[("item/escaped", None)])[..], here.path(), "copy").is_err());
         assert!(!outside.path().join("escaped").exists());
+    }
+
+    #[test]
+    fn a_huge_header_is_refused_before_it_is_read() {
+        let folder = tempfile::tempdir().unwrap();
+        for kind in [EntryType::GNULongName, EntryType::GNULongLink, EntryType::XHeader] {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_size(8 << 30);
+            header.set_cksum();
+            let mut content = io::repeat(b'a').take(2 * MAX_HEADER_BYTES);
+            let stream = Read::chain(&header.as_bytes()[..], &mut content);
+            let error = extract(stream, &folder.path().join("copy")).map(drop).unwrap_err();
+            assert_eq!(error.to_string(), "the archive has a header of more than 64 KiB");
+            assert!(content.limit() >= MAX_HEADER_BYTES);
+        }
+    }
+
+    #[test]
+    fn large_files_with_long_names_arrive() {
+        let [source, target] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        for name in ["a", "b"] {
+            fs::write(source.path().join(name.repeat(200)), vec![7; PART_SIZE + 1]).unwrap();
+        }
+        let mut stream = Vec::new();
+        pack(source.path(), &mut stream).unwrap();
+        assert_eq!(unpack(&stream[..], target.path(), "copy").unwrap(), 2 * (PART_SIZE as u64 + 1));
+    }
+
+    #[test]
+    fn the_names_of_one_copy_are_limited_in_number_and_size() {
+        for mut tally in [
+            Tally { entries: MAX_ENTRIES - 1, name_bytes: 0 },
+            Tally { entries: 0, name_bytes: MAX_NAME_BYTES - 1 },
+        ] {
+            tally.add(Path::new("a")).unwrap();
+            assert_eq!(tally.add(Path::new("b")).unwrap_err().kind(), io::ErrorKind::QuotaExceeded);
+        }
     }
 
     #[test]
