@@ -34,6 +34,9 @@ pub const HOME_DIR: &str = "/home/agent";
 /// Where the workspace is mounted.
 pub const WORKSPACE_DIR: &str = "/workspace";
 
+/// The `PATH` of an image that sets none.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// In a Pod: the folder with the helper and the accounts, and where the init container has the whole volume.
 pub const POD_SETUP_DIR: &str = "/.dsh-setup";
 pub const POD_VOLUME_DIR: &str = "/.dsh-volume";

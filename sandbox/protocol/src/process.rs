@@ -126,6 +126,13 @@ pub struct Wait {
     pub beyond: Option<u64>,
 }
 
+impl Wait {
+    /// Asks how a task stands, without waiting.
+    pub fn now(id: String) -> Self {
+        Self { id, timeout_ms: Some(0), beyond: None }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ReadOutput {
     pub id: String,

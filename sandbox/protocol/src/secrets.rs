@@ -15,7 +15,7 @@ const MIN_LINE_LENGTH: usize = 16;
 
 /// Output that ends in this much of a secret waits for what follows. Less is passed on, so that a
 /// prompt or an echoed key is not kept waiting.
-const HELD_FROM: usize = 4;
+pub const HELD_FROM: usize = 4;
 
 /// Each value with what stands in for it.
 #[derive(Clone, Default)]
@@ -125,14 +125,19 @@ impl Mask {
         found
     }
 
-    /// The length of the longest end of `bytes` that more bytes could make a secret of.
     fn open_end(&self, bytes: &[u8]) -> usize {
-        let longest = |value: &[u8]| {
-            let end = &bytes[bytes.len().saturating_sub(value.len() - 1)..];
-            memchr::memchr_iter(value[0], end).map(|at| &end[at..]).find(|rest| value.starts_with(rest))
-        };
-        self.0.iter().filter_map(|(value, _)| longest(value.as_bytes())).map(<[u8]>::len).max().unwrap_or(0)
+        open_end(self.0.iter().map(|(value, _)| value.as_bytes()), bytes)
     }
+}
+
+/// The length of the longest end of `bytes` that more bytes could make a secret of.
+pub fn open_end<'a>(secrets: impl IntoIterator<Item = &'a [u8]>, bytes: &[u8]) -> usize {
+    let longest = |value: &[u8]| {
+        let first = *value.first()?;
+        let end = &bytes[bytes.len().saturating_sub(value.len() - 1)..];
+        memchr::memchr_iter(first, end).find(|&at| value.starts_with(&end[at..])).map(|at| end.len() - at)
+    };
+    secrets.into_iter().filter_map(longest).max().unwrap_or(0)
 }
 
 /// All by which a secret is known: the whole, and then its long lines.
@@ -203,6 +208,12 @@ mod tests {
         assert_eq!(masked("k=first-line-of-the-key\nend\nb").unwrap(), "k=[secret K]\n[secret K]\nb");
         assert_eq!(masked("k=first-line-of-the-").unwrap(), "k=[secret K]");
         assert_eq!(masked("first"), None);
+    }
+
+    #[test]
+    fn the_longest_open_end_counts_and_an_empty_secret_has_none() {
+        assert_eq!(open_end(["", "ntfs", "hunter22"].map(str::as_bytes), b"a hunt"), 4);
+        assert_eq!(open_end(["hunter22".as_bytes()], b"hunter22"), 0);
     }
 
     #[test]

@@ -8,14 +8,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use dsh_protocol::process::Launch;
-use dsh_protocol::{Fault, HOME_DIR};
+use dsh_protocol::{DEFAULT_PATH, Fault, HOME_DIR};
 
 use super::shell::{Mode, Shell};
 use super::supervisor::Supervisor;
 use crate::user::User;
 use crate::{forwards, furnish, lock, proxy};
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// One spare is enough, until commands follow each other faster than shells can start.
 const RUSH: Duration = Duration::from_millis(50);
