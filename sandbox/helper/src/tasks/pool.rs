@@ -60,6 +60,8 @@ impl ShellPool {
     }
 
     pub fn take(&self, launch: &Launch, mode: Mode) -> Result<Shell, Fault> {
+        // For each command, since a port may have come free. One that is open costs no system call.
+        forwards::open(&launch.forwards)?;
         while mode == Mode::Pipes
             && let Some((prepared_for, mut shell)) = lock(&self.spares).pop_front()
         {
@@ -117,7 +119,6 @@ impl ShellPool {
         environment.extend(defaults.into_iter().chain(identity).map(|(name, value)| (name, value.into())));
         environment.insert("SHELL", program.clone().into());
         environment.extend(furnish::variables().into_iter().map(|(name, path)| (name, path.into())));
-        forwards::open(&launch.forwards)?;
         if launch.proxy {
             proxy::listener()?;
             environment.extend(proxy::variables().map(|(name, value)| (name, value.into())));
