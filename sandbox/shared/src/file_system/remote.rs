@@ -89,7 +89,11 @@ pub fn serve_here(files: &dyn FileSystem, mut stream: impl Duplex) -> io::Result
 fn answer(files: &dyn FileSystem, question: &[u8]) -> io::Result<Vec<u8>> {
     fn encode<T: Serialize>(result: io::Result<T>) -> io::Result<Vec<u8>> {
         let kind = |error: &io::Error| KINDS.iter().position(|kind| *kind == error.kind()).unwrap_or(0);
-        message::encode(&result.map_err(|error| (kind(&error), error.to_string())))
+        message::encode(&result.map_err(|error| (kind(&error), error.to_string()))).or_else(|error| {
+            // Such as the listing of a huge folder, which history then leaves out as unreadable.
+            let refusal: Reply<()> = Err((0, format!("it holds too much to send at once: {error}")));
+            message::encode(&refusal)
+        })
     }
     let (path, question): (&Bytes, Question<'_>) = message::decode(question)?;
     let path = Path::new(OsStr::from_bytes(path));
@@ -188,4 +192,21 @@ fn broken() -> io::Error {
     io::Error::other(
         "the sandbox's helper did not answer as it should. If dsh has just been upgraded, stop the project",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_too_large_for_a_message_fails_only_its_question() {
+        let root = tempfile::tempdir().unwrap();
+        let length = 40 << 20;
+        std::fs::File::create(root.path().join("large")).unwrap().set_len(length).unwrap();
+        let question = (Bytes::new(b"large"), Question::Read { offset: 0, length });
+        let files = Folder::open(root.path()).unwrap();
+        let reply = answer(&files, &message::encode(&question).unwrap()).unwrap();
+        let (_, words) = message::decode::<Reply<ByteBuf>>(&reply).unwrap().unwrap_err();
+        assert!(words.starts_with("it holds too much to send at once"), "{words}");
+    }
 }
