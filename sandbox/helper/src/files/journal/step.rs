@@ -118,7 +118,11 @@ impl Placed<'_> {
                 }
                 self.fill(file, mode.or(old.map(|old| old.mode)))
             }
-            Method::Overwrite => io::copy(&mut File::open(path)?, &mut File::create(&self.backup)?).map(drop),
+            Method::Overwrite => {
+                let mut backup =
+                    OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.backup)?;
+                io::copy(&mut File::open(path)?, &mut backup).map(drop)
+            }
             Method::Link => std::os::unix::fs::symlink(OsStr::from_bytes(self.step.data), &self.staged),
             Method::MakeFolderLate | Method::Append | Method::Delete | Method::Rename => Ok(()),
         }

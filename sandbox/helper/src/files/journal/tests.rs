@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::*;
@@ -27,6 +28,18 @@ fn one_file_that_is_cut_off_leaves_nothing_behind() {
     journal.recover().unwrap();
     assert_eq!(tree(root.path()), old);
     assert_eq!(tree(state.path()), BTreeMap::new());
+}
+
+#[test]
+fn the_backup_for_an_overwrite_is_private() {
+    let root = tempfile::tempdir().unwrap();
+    let journal = Journal::new(root.path().into());
+    let path = root.path().join("file");
+    fs::write(&path, "old").unwrap();
+    let steps = [Step::new(Method::Overwrite, path, None, None, b"new")];
+    let placed = journal.place("tag", &steps);
+    placed[0].stage().unwrap();
+    assert_eq!(placed[0].backup.metadata().unwrap().mode() & 0o777, 0o600);
 }
 
 /// Stops a commit of every kind of step at each point in turn, as a kill would.
