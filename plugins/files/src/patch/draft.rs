@@ -29,7 +29,7 @@ pub struct File {
 /// What a section needs of a path.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Need {
-    /// Only whether it exists, so a file of any size can be deleted.
+    /// Only whether it exists, so a file of any size can be deleted. Its draft has no data, whoever opens it next.
     Presence,
     /// What is at this very name.
     Entry,
@@ -40,11 +40,7 @@ pub enum Need {
 enum Original {
     Absent,
     Folder,
-    /// Without its data if no section needed that.
-    File {
-        file: File,
-        version: Option<String>,
-    },
+    File { file: File, version: Option<String>, has_data: bool },
 }
 
 pub struct Draft {
@@ -79,12 +75,12 @@ impl Draft {
         let create = |file: File| {
             change(Expect::Absent, Action::Write(file.data), Some(file.mode).filter(|it| *it != 0))
         };
-        let Original::File { file: old, version } = self.original else {
+        let Original::File { file: old, version, has_data } = self.original else {
             return self.now.map(create).into_iter().collect();
         };
         let expect = version.map_or(Expect::Anything, Expect::Version);
         match self.now {
-            Some(new) if new == old => Vec::new(),
+            Some(new) if has_data && new == old => Vec::new(),
             Some(new) if !new.is_symlink() && !old.is_symlink() => {
                 vec![change(
                     expect,
@@ -146,20 +142,22 @@ impl<'a, D: Disk> Drafts<'a, D> {
         if need != Need::SharedContent
             && let Some(target) = self.disk.read_link(path)?
         {
-            return Ok((
-                Original::File { file: File { data: target.into(), mode: SYMLINK_MODE }, version: None },
-                None,
-            ));
+            let file = File { data: target.into(), mode: SYMLINK_MODE };
+            return Ok((Original::File { file, version: None, has_data: true }, None));
         }
         let found = match need {
-            // A byte that no patch can leave, so that what is written later differs from it.
-            Need::Presence => self.disk.stat(path).map(|info| Contents { info, data: vec![0xFF] }),
+            Need::Presence => self.disk.stat(path).map(|info| Contents { info, data: Vec::new() }),
             Need::Entry | Need::SharedContent => self.disk.read(path),
         };
+        let has_data = need != Need::Presence;
         match found {
             Ok(found) if found.info.kind == Kind::Folder => Ok((Original::Folder, None)),
             Ok(Contents { info, data }) => Ok((
-                Original::File { file: File { data, mode: info.mode }, version: Some(info.version) },
+                Original::File {
+                    file: File { data, mode: info.mode },
+                    version: Some(info.version),
+                    has_data,
+                },
                 Some(info.path),
             )),
             Err(error) if error.kind == ErrorKind::NotFound => Ok((Original::Absent, None)),

@@ -19,7 +19,9 @@ const MAX_WORK_BYTES: u64 = 16 * MAX_BYTES;
 
 /// The changes that `sections` make, each expecting its file to be as `disk` showed it.
 pub fn plan(sections: &[Section], disk: &impl Disk) -> Result<Vec<Change>> {
-    let mut planner = Planner { drafts: Drafts::new(disk), step: Step::default(), work_bytes: 0 };
+    let copies = sections.iter().filter(|section| matches!(section.operation, Operation::Copy { .. }));
+    let copied = copies.map(|section| spelling(&section.path)).collect();
+    let mut planner = Planner { drafts: Drafts::new(disk), copied, step: Step::default(), work_bytes: 0 };
     for section in sections {
         if !planner.continues_step(section) {
             planner.end_step()?;
@@ -33,6 +35,8 @@ pub fn plan(sections: &[Section], disk: &impl Disk) -> Result<Vec<Change>> {
 
 struct Planner<'a, D> {
     drafts: Drafts<'a, D>,
+    /// The spellings of what is copied from. Only a copy can read a file that its own step deletes.
+    copied: HashSet<String>,
     step: Step,
     work_bytes: u64,
 }
@@ -105,7 +109,7 @@ impl<D: Disk> Planner<'_, D> {
         let nothing = File { data: Vec::new(), mode: 0 };
         let need = match operation {
             Operation::Add => return Ok(nothing),
-            Operation::Delete if hunks.is_empty() => Need::Presence,
+            Operation::Delete if hunks.is_empty() && !self.copied.contains(&spelling(path)) => Need::Presence,
             Operation::Update if !is_symlink => Need::SharedContent,
             _ => Need::Entry,
         };

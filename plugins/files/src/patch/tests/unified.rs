@@ -88,6 +88,20 @@ fn files_are_added_deleted_renamed_and_copied() {
 }
 
 #[test]
+fn a_file_deleted_without_its_lines_has_no_made_up_content() {
+    let delete = "diff --git a/f b/f\ndeleted file mode 100644\n";
+    let copy = format!("{delete}diff --git a/f b/g\ncopy from f\ncopy to g\n");
+    assert_patches(&[("f", "a\n")], &copy, &[("g", "a\n")]);
+
+    let replace = format!("{delete}diff --git a/g b/f\nrename from g\nrename to f\n");
+    for content in [vec![], vec![0xFF]] {
+        let mut disk = Memory::new(&[("f", "a\n")]);
+        disk.0.insert("g".to_owned(), content.clone());
+        assert_eq!(disk.patched(&replace).unwrap().0["f"], content);
+    }
+}
+
+#[test]
 fn a_mode_can_change_alone() {
     let patch = "diff --git a/f b/f\nold mode 100644\nnew mode 100755\n";
     assert_eq!(Memory::new(&[("f", "a\n")]).changes(patch).unwrap()[0].mode, Some(0o755));
