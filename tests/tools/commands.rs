@@ -331,6 +331,23 @@ pub fn long_output_keeps_both_ends_and_can_be_read_whole() {
 }
 
 #[test]
+fn a_line_that_spans_the_other_stream_hides_none_of_it() {
+    let world = World::new();
+    let mut client = world.serve();
+    let task = client.background(
+        "after() { until [ -e $1 ]; do sleep 0.05; done; }; seq -f %099g 24; printf Build; \
+        after 2405; seq -f %099g 400 >&2; after 42405; echo done",
+    );
+    for size in [2405, 42_405] {
+        eventually("the log has it", || output(&mut client, &task)["output_bytes"] == size);
+        client.sh(&format!("touch {size}"));
+    }
+    let reply = client.ok("get_task_output", json!({ "task_id": task, "wait": true }));
+    assert!(reply.get("stdout").ends_with("24\nBuilddone\n"));
+    assert_has!(reply.get("stderr"), "bytes left out", "offset=2405]");
+}
+
+#[test]
 fn a_flood_takes_flat_memory_and_capped_disk() {
     let world = World::new();
     let mut client = world.serve();

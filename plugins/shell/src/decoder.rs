@@ -30,21 +30,23 @@ pub struct Piece {
 pub struct Options {
     /// A terminal turns each `\n` into `\r\n`; this turns it back.
     pub terminal: bool,
-    /// More bytes may follow, so half a character or escape at the end is held back.
+    /// More bytes may follow, so half a character or escape at the end is held back. Not so if the other channel
+    /// has written since: one offset serves both, and reading on from it would repeat that.
     pub open_ended: bool,
 }
 
 /// The pieces in order of their start, and the offset of the first byte held back, if any.
 pub fn decode(chunks: &[Chunk], options: Options) -> (Vec<Piece>, Option<u64>) {
     let mut pieces = Vec::new();
-    let mut held = Vec::new();
+    let mut held = None;
+    let end = chunks.last().map_or(0, |last| last.offset + last.data.len() as u64);
     for channel in [Channel::Stdout, Channel::Stderr] {
         let stream = Stream::new(chunks.iter().filter(|chunk| chunk.channel == channel));
-        let used = stream.decode(channel, options, &mut pieces);
-        held.extend((used < stream.bytes.len()).then(|| stream.offset(used)));
+        let used = stream.decode(channel, options, end, &mut pieces);
+        held = held.or((used < stream.bytes.len()).then(|| stream.offset(used)));
     }
     pieces.sort_by_key(|piece| piece.start);
-    (pieces, held.into_iter().min())
+    (pieces, held)
 }
 
 /// One channel's bytes, joined.
@@ -77,8 +79,8 @@ impl Stream {
         offset + (index - first) as u64
     }
 
-    /// Returns how many bytes were used.
-    fn decode(&self, channel: Channel, options: Options, pieces: &mut Vec<Piece>) -> usize {
+    /// Returns how many bytes were used. `end` is the offset past the last byte of either channel.
+    fn decode(&self, channel: Channel, options: Options, end: u64, pieces: &mut Vec<Piece>) -> usize {
         let mut at = 0;
         let mut start = 0;
         let mut text = String::new();
@@ -93,7 +95,11 @@ impl Stream {
             text,
         };
         while at < self.bytes.len() {
-            let cut_short = || (!options.open_ended).then_some((Token::Unprintable(self.bytes[at]), 1));
+            let cut_short = || {
+                let is_last = self.offset(at) + (self.bytes.len() - at) as u64 == end;
+                let is_held = options.open_ended && is_last;
+                (!is_held).then_some((Token::Unprintable(self.bytes[at]), 1))
+            };
             let Some((token, length)) = next_token(&self.bytes[at..]).or_else(cut_short) else { break };
             at += length;
             if returns > 0 && matches!(token, Token::Text(_) | Token::Unprintable(_)) {
@@ -221,6 +227,20 @@ mod tests {
         let chunks =
             [stdout(0, b"\xc3"), Chunk { channel: Channel::Stderr, ..stdout(1, b"!") }, stdout(2, b"\xa9")];
         assert_eq!(text(&chunks, CLOSED), "é!");
+    }
+
+    #[test]
+    fn nothing_is_held_back_behind_the_other_channel() {
+        let open = Options { open_ended: true, ..CLOSED };
+        let error = Chunk { channel: Channel::Stderr, ..stdout(1, b"!") };
+        for (chunks, expected, held) in [
+            (vec![stdout(0, b"\xc3"), error.clone()], r"\xC3!", None),
+            (vec![stdout(0, b"\xe2"), error.clone(), stdout(2, b"\x82")], r"\xE2\x82!", None),
+            (vec![error, stdout(2, b"\xc3")], "!", Some(2)),
+        ] {
+            assert_eq!(text(&chunks, open), expected);
+            assert_eq!(decode(&chunks, open).1, held);
+        }
     }
 
     fn noise() -> impl Strategy<Value = Vec<u8>> {

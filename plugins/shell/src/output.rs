@@ -59,13 +59,16 @@ impl Output {
         }
         let errors = errors.unwrap_or_default();
         let budget = (budget / 4).max(SHORTEST_VIEW).min(budget - length(&errors));
-        head.truncate(fitting(head.iter(), budget / 3));
-        let resume = head.last().map_or(offset, |piece| piece.end);
+        let rest = head.split_off(fitting(head.iter(), budget / 3));
+        // The last line that is shown may end long after the other stream's next one starts.
+        let resume =
+            rest.first().map(|next| next.start).or(head.last().map(|last| last.end)).unwrap_or(offset);
         tail.retain(|piece| head.last().is_none_or(|last| piece.start > last.start));
         tail.drain(..tail.len() - fitting(tail.iter().rev(), budget - length(&head)));
 
         let omitted = tail.first().map_or(next_offset, |piece| piece.start).saturating_sub(resume);
-        let channel = head.last().or(tail.first()).map_or(Channel::Stdout, |piece| piece.channel);
+        let channel =
+            rest.first().or(head.last()).or(tail.first()).map_or(Channel::Stdout, |piece| piece.channel);
         let mut output = Self { next_offset, omitted, ..Self::default() }.with(head);
         if omitted > 0 {
             let id = &task.id;
@@ -159,10 +162,10 @@ fn pieces(
         first.offset += partial as u64;
     }
     let end = chunks.last().map_or(range.end, |last| last.offset + last.data.len() as u64);
-    let open_ended = task.status == Status::Running || range.end < task.output_size;
+    // Half a character before the log's gap, or before the other stream's bytes, is not waited for.
+    let open_ended = end == range.end && (task.status == Status::Running || end < task.output_size);
     let (pieces, held) = decoder::decode(&chunks, Options { terminal: task.tty, open_ended });
-    // Half a character that the log's gap cut off will never be completed.
-    Ok((pieces, held.filter(|_| end == range.end).unwrap_or(end)))
+    Ok((pieces, held.unwrap_or(end)))
 }
 
 fn length(pieces: &[Piece]) -> usize {
