@@ -69,6 +69,33 @@ fn reading_pages_lists_shows_and_describes() {
 }
 
 #[test]
+fn a_first_look_does_not_cut_a_line_that_a_page_holds() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("true");
+    // It is within an eighth of a reply until its \xE9s are spelt out.
+    let first = b"caf\xe9 au lait ".repeat(280);
+    fs::write(world.workspace("latin"), [first, b"\nmore".repeat(40_000)].concat()).unwrap();
+    let page = client.ok("read_file", json!({ "path": "latin" }));
+    assert!(page.get("content").starts_with(&(r"caf\xE9 au lait ".repeat(280) + "\nmore\n")));
+}
+
+#[test]
+fn an_enormous_line_leads_on_only_if_another_follows() {
+    let world = World::new();
+    let mut client = world.serve();
+    client.sh("true");
+    let line = "x".repeat(200_000);
+    for (before, offset) in [("", 0), ("a\n", 1)] {
+        for (after, next) in [("", None), ("\n", None), ("\nb", Some(offset + 1))] {
+            fs::write(world.workspace("wide"), format!("{before}{line}{after}")).unwrap();
+            let page = client.ok("read_file", json!({ "path": "wide", "offset": offset }));
+            assert_eq!(page["next_offset"].as_i64(), next, "{before:?} {after:?}");
+        }
+    }
+}
+
+#[test]
 fn ten_lines_of_a_huge_log_read_little_of_it() {
     let world = World::new();
     let mut client = world.serve();

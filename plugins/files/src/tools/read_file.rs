@@ -5,7 +5,7 @@ use dsh_sdk::{Error, ErrorKind, Project, Reply, Result, json};
 use serde::Deserialize;
 
 use super::look_alike;
-use crate::text::{Document, Encoding};
+use crate::text::{Document, Encoding, Lines};
 use crate::view::format::Format;
 use crate::view::listing;
 use crate::view::page::{Layout, Window};
@@ -87,8 +87,15 @@ fn page(arguments: &Arguments, project: &Project, head: Contents) -> Result<Repl
     let Arguments { path, offset, .. } = arguments;
     let encoding = Encoding::detect(&head.data);
     let size = head.info.size;
-    let layout = layout(arguments, &head);
-    let show = |window: Window| Ok(window.reply(layout, encoding, size));
+    let full =
+        Layout { lines: arguments.length(), bytes: reply_bytes(), is_numbered: arguments.line_numbers };
+    // Nobody reads a file of more than a window from end to end, so the first look is a short one.
+    let is_first_look = !reaches_end(&head) && *offset == 0 && arguments.length.is_none();
+    let short = Layout { bytes: full.bytes / 8, ..full };
+    let show = |window: Window| {
+        let layout = if is_first_look && window.first_line_fits(short) { short } else { full };
+        Ok(window.reply(layout, encoding, size))
+    };
     if reaches_end(&head) {
         return show(Window::of_whole(&Document::decode(&head.data).text, *offset));
     }
@@ -97,22 +104,20 @@ fn page(arguments: &Arguments, project: &Project, head: Contents) -> Result<Repl
         let file = files::read_all(project, path)?.data;
         return show(Window::of_whole(&Document::decode(&file).text, *offset));
     }
+    // A line that fills the window hides whether another follows. In UTF-16, a byte may be left of its break.
+    let is_last_line = |text: &[u8], line: i64| -> Result<bool> {
+        Ok(line >= 0
+            && Lines::new(text).count() == 1
+            && files::seek_line(project, path, line + 1)? + u64::from(encoding.is_utf16()) >= size)
+    };
     let start = if *offset == 0 { 0 } else { files::seek_line(project, path, *offset)? };
     if start == 0 {
         let text = &Document::decode(&head.data).text;
-        return show(Window { text, offset: 0, reaches_end: false, total_lines: None });
+        return show(Window { text, offset: 0, reaches_end: is_last_line(text, 0)?, total_lines: None });
     }
     let part = files::read(project, path, start, WINDOW_BYTES)?;
-    show(Window { text: &part.data, offset: *offset, reaches_end: reaches_end(&part), total_lines: None })
-}
-
-fn layout(arguments: &Arguments, head: &Contents) -> Layout {
-    // Nobody reads a file of more than a window from end to end, so the first look is a short one.
-    let is_first_look = !reaches_end(head) && arguments.offset == 0 && arguments.length.is_none();
-    let short = reply_bytes() / 8;
-    let holds_a_line = head.data.iter().take(short).any(|byte| *byte == b'\n');
-    let bytes = if is_first_look && holds_a_line { short } else { reply_bytes() };
-    Layout { lines: arguments.length(), bytes, is_numbered: arguments.line_numbers }
+    let reaches_end = reaches_end(&part) || is_last_line(&part.data, *offset)?;
+    show(Window { text: &part.data, offset: *offset, reaches_end, total_lines: None })
 }
 
 fn list(arguments: &Arguments, project: &Project) -> Result<Reply> {

@@ -8,7 +8,7 @@ use crate::wording::{fitting, reply_bytes, visible, with_notes};
 /// Shows a listing that begins after `skipped` entries.
 pub fn reply(listing: &Listing, skipped: u64) -> Reply {
     let mut lines: Vec<String> = listing.entries.iter().map(line).collect();
-    lines.truncate(fitting(&lines, reply_bytes()));
+    lines.truncate(fitting(&lines, reply_bytes()).max(1));
     let total = listing.total;
     let end = skipped + lines.len() as u64;
     let next_offset = (end < total).then_some(end);
@@ -71,5 +71,13 @@ mod tests {
         ] {
             assert_eq!(reply(&Listing { entries: entries.to_vec(), total }, skipped).text, expected);
         }
+    }
+
+    #[test]
+    fn an_entry_larger_than_a_reply_has_a_page_of_its_own() {
+        let target = Some("x".repeat(reply_bytes()));
+        let link = Entry { name: "link".into(), kind: Kind::Symlink, size: 0, target };
+        let text = reply(&Listing { entries: vec![link; 2], total: 2 }, 0).text;
+        assert!(text.ends_with("x\n[Entries 1-1 of 2. Continue with offset=1.]"));
     }
 }

@@ -11,6 +11,7 @@ pub struct Window<'a> {
     pub text: &'a [u8],
     /// The first line's offset: from 0, or negative if only its distance from the end is known.
     pub offset: i64,
+    /// Whether it has the file's last line, or the start of that.
     pub reaches_end: bool,
     pub total_lines: Option<usize>,
 }
@@ -30,6 +31,11 @@ impl<'a> Window<'a> {
         let offset = if offset < 0 { (lines.count() as i64 + offset).max(0) } else { offset };
         let start = lines.start(usize::try_from(offset).unwrap_or(usize::MAX));
         Self { text: &text[start..], offset, reaches_end: true, total_lines: Some(lines.count()) }
+    }
+
+    /// Whether a page has room for the first line, as that is shown.
+    pub fn first_line_fits(&self, layout: Layout) -> bool {
+        !Page::fill(&masked(self.text), Layout { lines: 1, ..layout }, self.first_number()).is_cut()
     }
 
     /// Shows a page of a file of `size` bytes.
