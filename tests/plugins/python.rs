@@ -7,6 +7,7 @@ use std::thread;
 
 use serde_json::{Value, json};
 
+use super::install;
 use crate::assert_has;
 use crate::harness::World;
 
@@ -40,6 +41,7 @@ def survey(args, dsh: Project):
         "words": dsh.exec(["printf", "%s", "$HOME; '"]).stdout,
         "options": dsh.exec("cat - new; echo $A", input="in\n", env={"A": "b c"}, cwd="a").stdout,
         "call": dsh.call("bash", {"command": "echo hi"}).stdout,
+        "hooked": dsh.call("pair", {}),
         "status": [response.status, response.headers["x-twice"]],
         "request": response.body,
         "exchange": dsh.exchange(8123, "GET /a/new HTTP/1.0\r\n\r\n", timeout_ms=180_000),
@@ -92,6 +94,15 @@ fn a_plugin_has_the_whole_api_and_hooks() {
     let mut add = vec!["plugin", "add", "survey", "--yes", "--grant", "hooks"];
     add.extend(capabilities.iter().flat_map(|capability| ["--grant", capability]));
     world.ok(&add);
+    let pair = r#"export const pair = () => [1, 2];
+        export const after_call = call => call.tool === "pair" ? "A line more." : undefined;"#;
+    install(
+        &world,
+        "pair",
+        json!({ "tools": ["pair"], "hooks": ["after_call"] }),
+        pair,
+        &["--grant", "hooks"],
+    );
 
     let mut client = world.serve();
     client.background("python3 -m http.server 8123 --bind 127.0.0.1");
@@ -104,6 +115,7 @@ fn a_plugin_has_the_whole_api_and_hooks() {
         "words": "$HOME; '",
         "options": "in\none\ntwo\nb c\n",
         "call": "hi\n",
+        "hooked": [1, 2],
         "status": [404, "1, 2"],
         "errors": [
             "exec: dir is not an option. They are input, env, cwd, timeout_ms.",

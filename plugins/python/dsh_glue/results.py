@@ -15,9 +15,9 @@ def of_reply(reply: types.Reply) -> Any:
     if reply.json is None:
         return reply.text
     fields = parse(reply.json)
-    # What is no object was wrapped in one, and is also the text.
+    # What is no object was wrapped in one, and is also the text's first line. Hooks may have added more.
     with contextlib.suppress(ValueError, KeyError, TypeError):
-        if fields["result"] == parse(reply.text):
+        if fields["result"] == parse(reply.text.partition("\n")[0]):
             return fields["result"]
     return fields
 
