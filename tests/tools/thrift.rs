@@ -52,6 +52,23 @@ fn other_tools_argument_names_work_and_the_trail_has_ours() {
     assert!(page.starts_with("1\tone\n2\t2\n[Lines 1-2"), "{page}");
     assert_eq!(client.ok("bash", json!({ "cmd": "wc -l < a" })).text, "3\n");
     assert_has!(client.fails("read_file", json!({ "file_path": "a", "path": "b" })), "`file_path`");
+
+    let folder = "it's $(a) folder";
+    client.ok("write_file", json!({ "path": format!("{folder}/b"), "content": "inside\n" }));
+    assert_eq!(client.ok("bash", json!({ "cmd": "cat b", "workdir": folder })).text, "inside\n");
+    let in_session = json!({ "cmd": "cat b", "workdir": folder, "session_id": "s" });
+    assert_has!(client.ok("bash", in_session).text, "inside\n", "session is unchanged");
+    assert_has!(client.fails("bash", json!({ "cmd": "echo ran > /workspace/a", "workdir": "gone" })), "gone");
+
+    let mut search = |arguments| client.ok("search_files", arguments).text;
+    assert_eq!(
+        search(json!({ "pattern": "ONE", "-i": true, "-n": false, "output_mode": "content" })),
+        "a:1:one"
+    );
+    assert_eq!(search(json!({ "pattern": "one", "-A": 2, "-C": 1 })), "a:1:one\na-2-2\na-3-three");
+    assert_eq!(search(json!({ "pattern": "three", "-B": 1 })), "a-2-2\na:3:three");
+    assert_eq!(search(json!({ "pattern": "one", "output_mode": "files_with_matches" })), "a");
+
     let trail = world.trail("default");
     let [.., payload] = trail.iter().find(|[_, _, subject, ..]| subject == "write_file").unwrap();
     assert!(payload.contains(r#""path":"a""#) && !payload.contains("file_path"), "{payload}");

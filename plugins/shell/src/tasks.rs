@@ -1,7 +1,7 @@
 //! The tools that start, follow and end tasks.
 
 use dsh_sdk::context::patience_ms;
-use dsh_sdk::process::{self, Command, Status, Task};
+use dsh_sdk::process::{self, Invocation, Program, Status, Task};
 use dsh_sdk::{Error, Project, Reply, Result, json};
 use serde::Deserialize;
 
@@ -25,20 +25,22 @@ pub struct Bash {
     run_in_background: bool,
     #[serde(default)]
     tty: bool,
+    workdir: Option<String>,
 }
 
 pub fn bash(args: Bash, project: &Project) -> Result<Reply> {
     if args.command.trim().is_empty() {
         return Err(Error::invalid("command is empty."));
     }
-    let command = Command {
-        script: args.command,
+    let command = Invocation {
+        directory: args.workdir.filter(|path| !path.is_empty()),
         session: args.session_id.filter(|id| !id.is_empty()),
         timeout_ms: args.timeout,
         background: args.run_in_background,
         tty: args.tty,
+        ..Invocation::new(Program::Script(args.command))
     };
-    let id = process::start(project, &command)?;
+    let id = process::start_with(project, &command)?;
     let task = match (command.background, command.tty) {
         (true, _) => process::wait(project, &id, Some(0), None)?,
         (false, true) => settle(project, &id, 0)?,
@@ -54,6 +56,9 @@ pub fn bash(args: Bash, project: &Project) -> Result<Reply> {
     }
     if command.session.is_none() && task.state_changed {
         remarks.push(format!("to keep this directory and these variables: session_id={}", task.session));
+    }
+    if command.session.is_some() && command.directory.is_some() {
+        remarks.push("with workdir, the session is unchanged".to_owned());
     }
     Ok(report(&task, Output::both_ends(project, &task, 0)?, &remarks))
 }

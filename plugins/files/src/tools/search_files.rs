@@ -21,6 +21,13 @@ pub struct Arguments {
     limit: Option<u32>,
     #[serde(default)]
     files_only: bool,
+    #[serde(default, rename = "-i")]
+    ignores_case: bool,
+    #[serde(default, rename = "-A")]
+    after: u32,
+    #[serde(default, rename = "-B")]
+    before: u32,
+    output_mode: Option<String>,
 }
 
 /// A hit, with the lines of context that go with it.
@@ -31,12 +38,25 @@ struct Passage<'a> {
 }
 
 pub fn run(arguments: Arguments, project: &Project) -> Result<Reply> {
-    let Arguments { pattern, glob, path, context, limit, files_only } = arguments;
+    let Arguments {
+        pattern,
+        glob,
+        path,
+        context,
+        limit,
+        files_only,
+        ignores_case,
+        after,
+        before,
+        output_mode,
+    } = arguments;
+    let context = context.max(after).max(before);
+    let files_only = files_only || output_mode.as_deref() == Some("files_with_matches");
     // Some clients fill every optional argument, with an empty string for "none".
     let given = |argument: Option<String>| argument.filter(|text| !text.is_empty());
     let query = Query {
         path: given(path).unwrap_or_else(|| ".".to_owned()),
-        pattern: given(pattern),
+        pattern: given(pattern).map(|pattern| if ignores_case { format!("(?i){pattern}") } else { pattern }),
         glob: given(glob),
         limit: limit.unwrap_or(DEFAULT_HITS),
     };
