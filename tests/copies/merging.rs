@@ -184,3 +184,17 @@ fn a_newer_base_is_refused_and_a_missing_folder_is_named() {
     base.pragma_update(None, "user_version", 99).unwrap();
     assert_has!(world.fails(&["review", "p"]), "newer dsh");
 }
+
+#[test]
+fn a_path_is_hidden_as_a_shell_completes_it_and_a_miss_is_told_of() {
+    let world = World::on(Backend::Sqlite);
+    let absolute = world.write("app/deep/key", "secret");
+    world.write("app/.env", "secret");
+    world.write("app/plain", "");
+    world.ok(&["create", "p", "--copy", "app", "--hide", "app/.env", "--hide", &absolute]);
+    assert_eq!(world.ok(&["exec", "-p", "p", "find . -type f"]), "./plain\n");
+    assert_has!(
+        world.run(&["create", "q", "--copy", "app", "--hide", ".evn"]).stderr,
+        "--hide matches no file"
+    );
+}

@@ -184,7 +184,16 @@ impl Create {
                 folder.display()
             )));
         }
-        Ok(Some(Source { place: Place::Folder(real), hide: self.hide.clone(), with: self.with.clone() }))
+        // A shell completes a path from where it stands, and a pattern starts at the folder's top. Either may be meant.
+        let tops = [std::path::absolute(folder).about(folder)?, real.clone()];
+        let from_top = |pattern: &String| {
+            let path = std::path::absolute(pattern).ok()?;
+            let inside = tops.iter().find_map(|top| path.strip_prefix(top).ok())?;
+            (inside != Path::new(pattern) && inside.file_name().is_some())
+                .then(|| format!("/{}", inside.display()))
+        };
+        let hide = self.hide.iter().cloned().chain(self.hide.iter().filter_map(from_top)).collect();
+        Ok(Some(Source { place: Place::Folder(real), hide, with: self.with.clone() }))
     }
 
     fn security(&self) -> Result<Option<toml::Table>> {

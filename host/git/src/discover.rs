@@ -112,8 +112,9 @@ impl Found {
             .map_or(self.git_dir.clone(), |it| resolve(&self.git_dir.join(it)))
     }
 
-    pub fn index(&self) -> Option<Vec<u8>> {
-        read_up_to(&self.git_dir.join("index"), crate::index::MAX_BYTES)
+    /// The bytes of the index, and of its parts if it is split.
+    pub fn indexes(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.index_files().filter_map(|name| read_up_to(&self.git_dir.join(name), crate::index::MAX_BYTES))
     }
 
     /// The names of the index, and of its parts if it is split.
@@ -123,9 +124,29 @@ impl Found {
         names.filter(|name| name == "index" || name.as_bytes().starts_with(b"sharedindex."))
     }
 
-    /// What it ignores beside its `.gitignore` files.
-    pub fn excludes(&self) -> Option<Vec<u8>> {
-        read_file(&self.common_dir().join("info/exclude"))
+    /// What it ignores beside its `.gitignore` files. Where its settings name several lists, all count.
+    pub fn excludes(&self) -> Vec<u8> {
+        let top = self.work_tree.as_ref().unwrap_or(&self.git_dir);
+        let named = self.all_settings().0.remove("core.excludesfile").unwrap_or_default();
+        let files = named
+            .iter()
+            .map(|value| top.join(path_of(value)))
+            .chain([self.common_dir().join("info/exclude")]);
+        files.filter_map(|file| read_file(&file)).collect::<Vec<_>>().join(&b'\n')
+    }
+
+    /// The system's, the person's and its own, with what they include, and the files that they are from.
+    fn all_settings(&self) -> (Values, BTreeSet<PathBuf>) {
+        let general =
+            dsh_data::xdg_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("git/config"));
+        let own = [self.common_dir().join("config"), self.git_dir.join("config.worktree")];
+        let usual = ["/etc/gitconfig".into(), expand_home(Path::new("~/.gitconfig"))];
+        let mut values = Values::new();
+        let mut files = BTreeSet::new();
+        for file in usual.into_iter().chain(general).chain(own).filter(|file| file.exists()) {
+            read_settings(&file, 0, &mut values, &mut files);
+        }
+        (values, files)
     }
 
     /// Anyone can write a `.git` file that names any repository. One that is meant knows its work tree.
@@ -138,15 +159,8 @@ impl Found {
 
     pub(crate) fn programs(&self) -> Programs {
         let common = self.common_dir();
-        let general =
-            dsh_data::xdg_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("git/config"));
-        let mut programs = Programs::default();
-        let mut values = Values::new();
-        let own = [common.join("config"), self.git_dir.join("config.worktree")];
-        let usual = ["/etc/gitconfig".into(), expand_home(Path::new("~/.gitconfig"))];
-        for file in usual.into_iter().chain(general).chain(own).filter(|file| file.exists()) {
-            read_settings(&file, 0, &mut values, &mut programs.files);
-        }
+        let (mut values, files) = self.all_settings();
+        let mut programs = Programs { files, ..Programs::default() };
         let top = self.work_tree.as_ref().unwrap_or(&self.git_dir);
         let named = values.get("core.hookspath").into_iter().flatten().map(|value| top.join(path_of(value)));
         let folders: Vec<_> =

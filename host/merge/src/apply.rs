@@ -55,6 +55,11 @@ impl Applier<'_> {
             self.check(path, versions[path].as_ref())?;
             self.edit(path, Edit::Remove)?;
         }
+        // Before the writes, or where case is ignored an emptied folder would be taken for its new spelling.
+        let filled: HashSet<&Path> = writes.iter().flat_map(|(path, ..)| parents(path)).collect();
+        let emptied =
+            steps.iter().filter(|(_, step)| step.after.is_none()).flat_map(|(path, _)| parents(path));
+        self.remove_if_empty(emptied.filter(|folder| !filled.contains(folder)).collect());
         let mut folders = HashSet::new();
         // Where case is ignored, a symlink could otherwise stand in for a folder that is yet to be made.
         writes.sort_by_key(|(_, _, is_link)| *is_link);
@@ -66,7 +71,6 @@ impl Applier<'_> {
             let renamed = self.side.files.edit(staged, Edit::Rename(path.as_os_str().as_bytes()));
             renamed.map_err(|error| self.side.fault(path, &error))?;
         }
-        self.remove_if_empty(steps.iter().filter(|(_, step)| step.after.is_none()).map(|(path, _)| path));
         self.edit(self.staging, Edit::Remove)
     }
 
@@ -81,7 +85,8 @@ impl Applier<'_> {
             }
         }
         self.apply(&reverse)?;
-        self.remove_if_empty(steps.iter().filter(|(_, step)| step.before.is_none()).map(|(path, _)| path));
+        let made = steps.iter().filter(|(_, step)| step.before.is_none());
+        self.remove_if_empty(made.flat_map(|(path, _)| parents(path)).collect());
         Ok(())
     }
 
@@ -146,9 +151,7 @@ impl Applier<'_> {
         self.remove_folder(path).map_err(|error| self.side.fault(path, &error))
     }
 
-    /// The folders above these paths.
-    fn remove_if_empty<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) {
-        let folders: BTreeSet<&Path> = paths.flat_map(|path| parents(path)).collect();
+    fn remove_if_empty(&self, folders: BTreeSet<&Path>) {
         let mut probe = Probe::new(self.side);
         let real = folders
             .into_iter()

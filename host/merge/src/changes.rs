@@ -8,6 +8,7 @@ use dsh_base::{Result, ids};
 
 use crate::base::Base;
 use crate::entry::{Entry, MAX_TEXT_BYTES};
+use crate::git_view::OuterRules;
 use crate::renames;
 use crate::rules::Rules;
 use crate::side::Side;
@@ -61,7 +62,8 @@ impl Change {
 
 /// It trusts no watcher: every file that counts is looked at, and read if it may have changed.
 pub fn find(side: &Side<'_>, base: &Base, rules: &Rules, store: &Store) -> Result<Differences> {
-    let walk = Walk { side, rules, base, enters_caches: false };
+    let outer = store.mark(OuterRules::MARK)?.unwrap_or_default();
+    let walk = Walk { side, rules, base, outer, enters_caches: false };
     let mut all = Differences::default();
     let mut visited = HashSet::new();
     for (folder, its) in walk.run(|visit| compare(side, base, visit))? {

@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cap_std::fs::{Dir, Metadata};
 use dsh_base::files::About;
@@ -15,6 +16,7 @@ use dsh_sandbox::file_system::{Folder, Node};
 
 use crate::base::{Base, Listing, Shared};
 use crate::entry::Entry;
+use crate::git_view::OuterRules;
 use crate::review::{self, HEAD_MARK};
 use crate::rules::Rules;
 use crate::side::{Role, Side};
@@ -52,9 +54,17 @@ pub fn copy_folder(
         warnings
             .push(format!("the copy has no git history, since the repository begins at {}.", root.display()));
     }
+    let has_hidden = AtomicBool::new(false);
     Store::create(project_folder, |store| {
-        let walk = Walk { side: &source, rules, base: &Base::default(), enters_caches: true };
+        let walk = Walk {
+            side: &source,
+            rules,
+            base: &Base::default(),
+            outer: OuterRules::default(),
+            enters_caches: true,
+        };
         let inner = walk.run(|visit| {
+            has_hidden.fetch_or(!visit.hidden.is_empty(), Ordering::Relaxed);
             if visit.is_ignored && visit.files.is_empty() && visit.cached.is_empty() {
                 return Ok(None);
             }
@@ -63,8 +73,14 @@ pub fn copy_folder(
             if is_inner { copy_repository(&visit.folder) } else { Ok(None) }
         })?;
         warnings.extend(inner.into_iter().flatten());
+        store.set_mark(OuterRules::MARK, Some(OuterRules::of(&source)))?;
         store.set_mark(HEAD_MARK, review::head(&Side::of_folder(to)?))
     })?;
+    if rules.hides_any() && !has_hidden.into_inner() {
+        warnings.push(
+            "--hide matches no file. Write it like a line of a .gitignore at the folder's top.".to_owned(),
+        );
+    }
     Ok(warnings)
 }
 
@@ -124,16 +140,17 @@ fn copy_file(from: &Dir, to: &Dir, name: &Path, node: &Node, is_merged: bool) ->
 /// Makes a fork's base from its files as they are, which are the same as its parent's.
 pub fn begin_base(side: &Side<'_>, project_folder: &Path, rules: &Rules) -> Result<()> {
     Store::create(project_folder, |store| {
-        Walk { side, rules, base: &Base::default(), enters_caches: false }.run(|visit| {
-            let mut listing = Listing::default();
-            for (path, node) in &visit.files {
-                let Some((entry, text)) = side.read(path, node)? else { continue };
-                text.map(|text| store.put(&entry.digest, &text)).transpose()?;
-                let shared = Shared::new(entry, 0).seen_in(side.role, node.stamp());
-                listing.set(path.file_name().unwrap_or_default(), Some(shared));
-            }
-            store.set_listing(&visit.folder, &listing)
-        })?;
+        Walk { side, rules, base: &Base::default(), outer: OuterRules::default(), enters_caches: false }
+            .run(|visit| {
+                let mut listing = Listing::default();
+                for (path, node) in &visit.files {
+                    let Some((entry, text)) = side.read(path, node)? else { continue };
+                    text.map(|text| store.put(&entry.digest, &text)).transpose()?;
+                    let shared = Shared::new(entry, 0).seen_in(side.role, node.stamp());
+                    listing.set(path.file_name().unwrap_or_default(), Some(shared));
+                }
+                store.set_listing(&visit.folder, &listing)
+            })?;
         store.set_mark(HEAD_MARK, review::head(side))
     })
 }

@@ -7,6 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use dsh_git::{Found, index};
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use crate::side::Side;
 
@@ -56,31 +58,48 @@ impl<T> Anchored<T> {
     }
 }
 
+/// The ignore files of a repository that begins above a folder, the weakest first, each with the way down to that folder.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OuterRules(Vec<(PathBuf, ByteBuf)>);
+
+impl OuterRules {
+    pub const MARK: &str = "outer rules";
+
+    pub fn of(side: &Side<'_>) -> Self {
+        around(side).map(|(_, rules)| rules).unwrap_or_default()
+    }
+}
+
+/// What such a repository tracks and ignores. One that tracks nothing in the side has no say: a home folder's often
+/// ignores everything.
+fn around(side: &Side<'_>) -> Option<(GitView, OuterRules)> {
+    let top = side.persons_folder.as_deref().filter(|top| Found::at(top).is_none())?;
+    let (root, found) = top.ancestors().find_map(|folder| Some((folder, Found::at(folder)?)))?;
+    let lead = |folder: &Path| top.strip_prefix(folder).unwrap_or(top).to_owned();
+    let tracked =
+        Anchored { value: paths_in(found.indexes()).into(), folder: PathBuf::new(), lead: lead(root) };
+    let view = GitView { ignores: Vec::new(), tracked: Some(Arc::new(tracked)) };
+    let mut files = vec![(root, general_excludes()), (root, Some(found.excludes()))];
+    let folders: Vec<_> = top.ancestors().skip(1).take_while(|it| it.starts_with(root)).collect();
+    files.extend(folders.into_iter().rev().map(|it| (it, dsh_git::read_file(&it.join(IGNORE_FILE)))));
+    let rules = files.into_iter().filter_map(|(folder, bytes)| Some((lead(folder), bytes?.into()))).collect();
+    view.tracks_within(side, Path::new("")).then_some((view, OuterRules(rules)))
+}
+
 impl GitView {
-    /// Of a side's top, which may lie within one of the person's repositories. One that tracks nothing there has no
-    /// say: a home folder's often ignores everything.
-    pub fn above(side: &Side<'_>) -> Self {
-        let around = || {
-            let top = side.persons_folder.as_deref().filter(|top| Found::at(top).is_none())?;
-            let (root, found) = top.ancestors().find_map(|folder| Some((folder, Found::at(folder)?)))?;
-            let above = |folder: &Path| top.strip_prefix(folder).unwrap_or(top).to_owned();
-            let tracked = OnceLock::from(paths_in(found.index()));
-            let tracked = Arc::new(Anchored { value: tracked, folder: PathBuf::new(), lead: above(root) });
-            let mut files = vec![(root, general_excludes()), (root, found.excludes())];
-            let folders: Vec<_> = top.ancestors().skip(1).take_while(|it| it.starts_with(root)).collect();
-            files.extend(folders.into_iter().rev().map(|it| (it, dsh_git::read_file(&it.join(IGNORE_FILE)))));
-            let ignore = |(folder, bytes): (&Path, Option<Vec<u8>>)| {
-                Some(Arc::new(Anchored {
-                    value: parse_ignores(&bytes?),
-                    folder: PathBuf::new(),
-                    lead: above(folder),
-                }))
-            };
-            let view =
-                Self { ignores: files.into_iter().filter_map(ignore).collect(), tracked: Some(tracked) };
-            view.tracks_within(side, Path::new("")).then_some(view)
+    /// Of a side's top. One that is not the person's folder has only the rules that lay around that when it was copied.
+    pub fn above(side: &Side<'_>, copied: &OuterRules) -> Self {
+        match &side.persons_folder {
+            Some(_) => around(side).map(|(view, rules)| view.under(&rules)).unwrap_or_default(),
+            None => Self::default().under(copied),
+        }
+    }
+
+    fn under(self, OuterRules(files): &OuterRules) -> Self {
+        let anchored = |(lead, bytes): &(PathBuf, ByteBuf)| {
+            Arc::new(Anchored { value: parse_ignores(bytes), folder: PathBuf::new(), lead: lead.clone() })
         };
-        around().unwrap_or_default()
+        Self { ignores: files.iter().map(anchored).collect(), ..self }
     }
 
     /// Of a folder in this one. A repository knows nothing of the one around it.
@@ -91,7 +110,7 @@ impl GitView {
             view = Self { ignores: Vec::new(), tracked: Some(Anchored::at(folder, OnceLock::new())) };
             files = match &side.persons_folder {
                 Some(top) => {
-                    vec![general_excludes(), Found::at(&top.join(folder)).and_then(|it| it.excludes())]
+                    vec![general_excludes(), Found::at(&top.join(folder)).map(|it| it.excludes())]
                 }
                 None => vec![side.small_file(&folder.join(".git/info/exclude"), MAX_IGNORE_BYTES)],
             };
@@ -118,11 +137,9 @@ impl GitView {
     /// The rest of the first tracked path that starts so.
     fn first_tracked_from(&self, side: &Side<'_>, path: &Path, end: &[u8]) -> Option<&[u8]> {
         let tracked = self.tracked.as_ref()?;
-        let all = tracked.value.get_or_init(|| {
-            paths_in(match &side.persons_folder {
-                Some(top) => Found::at(&top.join(&tracked.folder)).and_then(|found| found.index()),
-                None => side.small_file(&tracked.folder.join(".git/index"), index::MAX_BYTES),
-            })
+        let all = tracked.value.get_or_init(|| match &side.persons_folder {
+            Some(top) => paths_in(Found::at(&top.join(&tracked.folder)).iter().flat_map(Found::indexes)),
+            None => paths_in(side.small_file(&tracked.folder.join(".git/index"), index::MAX_BYTES)),
         });
         let place: PathBuf = tracked.place(path).components().collect();
         let start = [place.as_os_str().as_bytes(), end].concat();
@@ -130,8 +147,11 @@ impl GitView {
     }
 }
 
-fn paths_in(index: Option<Vec<u8>>) -> Vec<Vec<u8>> {
-    index.and_then(|bytes| index::parse(&bytes, |_| true)).map(|index| index.paths).unwrap_or_default()
+fn paths_in(indexes: impl IntoIterator<Item = Vec<u8>>) -> Vec<Vec<u8>> {
+    let parsed = indexes.into_iter().filter_map(|bytes| index::parse(&bytes, |path| !path.is_empty()));
+    let mut paths: Vec<_> = parsed.flat_map(|index| index.paths).collect();
+    paths.sort();
+    paths
 }
 
 fn general_excludes() -> Option<Vec<u8>> {
@@ -141,8 +161,8 @@ fn general_excludes() -> Option<Vec<u8>> {
 /// Git, too, passes over a line that makes no sense.
 pub fn parse_ignores(bytes: &[u8]) -> Gitignore {
     let mut builder = GitignoreBuilder::new(".");
-    for line in String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').lines() {
-        let _ = builder.add_line(None, line);
+    for line in String::from_utf8_lossy(bytes).lines() {
+        let _ = builder.add_line(None, line.trim_start_matches('\u{feff}'));
     }
     builder.build().unwrap_or_else(|_| Gitignore::empty())
 }

@@ -106,7 +106,7 @@ impl Merger {
             );
 
             let mut planner = Planner::new(giver, taker, &self.store);
-            planner.note_unresolved(&changes)?;
+            planner.note_unresolved(&changes, &base)?;
             let Plan { steps, conflicts } =
                 planner.plan(&changes, || Ok(self.differences(taker, &base)?.changes))?;
             let is_done = !request.dry_run && (request.markers || conflicts.is_empty());

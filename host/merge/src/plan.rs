@@ -1,7 +1,8 @@
 //! What a merge does at each path of the taker. It agrees with `git merge`, which is not run. Nothing is written here
 //! but to the store.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -9,12 +10,15 @@ use dsh_base::Result;
 use dsh_protocol::files::Kind;
 use serde::{Deserialize, Serialize};
 
+use crate::base::Base;
 use crate::changes::{Change, text_of};
 use crate::entry::Entry;
 use crate::side::{Probe, Side, has_content};
 use crate::store::Store;
 use crate::walk::parents;
 use crate::{Remark, patch, text};
+
+const LEFT_OVER: &str = "it is left from a conflict; put the right version in place, and delete it";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Step {
@@ -72,8 +76,11 @@ impl<'a> Planner<'a> {
     }
 
     /// Finds what an earlier merge has left for the giver to resolve.
-    pub fn note_unresolved(&mut self, changes: &[Change]) -> Result<()> {
+    pub fn note_unresolved(&mut self, changes: &[Change], base: &Base) -> Result<()> {
         let suffix = format!("~{}", self.taker.label);
+        for path in self.left_beside(changes, base, &suffix)? {
+            self.conflict(&path, LEFT_OVER);
+        }
         for change in changes {
             let count = |path: &Path, entry: Option<Entry>| -> Result<usize> {
                 let text =
@@ -82,15 +89,33 @@ impl<'a> Planner<'a> {
             };
             let is_beside = change.path.iter().any(|name| name.as_bytes().ends_with(suffix.as_bytes()));
             if is_beside && change.before.is_none() {
-                self.conflict(
-                    &change.path,
-                    "it is left from a conflict; put the right version in place, and delete it",
-                );
+                self.conflict(&change.path, LEFT_OVER);
             } else if count(&change.path, change.after)? > count(change.old_path(), change.before)? {
                 self.conflict(&change.path, "it still has conflict markers");
             }
         }
         Ok(())
+    }
+
+    /// The taker's versions that stand beside these changes. They need not be among them: one may be ignored, or not chosen.
+    fn left_beside(&self, changes: &[Change], base: &Base, suffix: &str) -> Result<Vec<PathBuf>> {
+        let changed: HashSet<&Path> =
+            changes.iter().flat_map(Change::paths).flat_map(Path::ancestors).collect();
+        let folders: HashSet<&Path> = changed.iter().filter_map(|path| path.parent()).collect();
+        let mut probe = Probe::new(self.giver);
+        let mut found = Vec::new();
+        for folder in folders {
+            for name in probe.listing(folder)?.keys() {
+                let Some(stem) = name.as_bytes().strip_suffix(suffix.as_bytes()) else { continue };
+                let mut originals = std::iter::successors(Some(stem), |stem| stem.strip_suffix(b"~"));
+                let path = folder.join(name);
+                let is_new = base.get(&path).is_none() && !base.has_folder(&path);
+                if is_new && originals.any(|it| changed.contains(&*folder.join(OsStr::from_bytes(it)))) {
+                    found.push(path);
+                }
+            }
+        }
+        Ok(found)
     }
 
     fn create(&mut self, path: &Path, new: Entry) -> Result<()> {

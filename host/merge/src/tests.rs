@@ -397,3 +397,37 @@ fn a_review_points_out_what_may_run_or_lead_outside() {
     pair.run("cd dir; git apply ../patch");
     assert_eq!(tree(&pair.path("dir")), tree(&pair.path("copy")));
 }
+
+#[test]
+fn a_version_left_beside_holds_a_merge_back_though_it_is_not_chosen_ignored_or_like_a_rename() {
+    let binaries = r"printf '\0p' > dir/d/bin; printf '\0a' > copy/d/bin";
+    for (start, edits, selection, left) in [
+        ("", binaries, Selection::Paths(vec!["d/bin".into()]), "d/bin~user"),
+        ("git init -q; git add .; echo d > .gitignore", binaries, Selection::All, "d/bin~user"),
+        ("", "mkdir dir/n; seq 9 > dir/n/x; echo file > copy/n", Selection::All, "n~user"),
+    ] {
+        let pair = Pair::by_script(&format!(r"mkdir d; printf '\0' > d/bin; {start}"));
+        pair.run(edits);
+        pair.sync();
+        let outcome = pair.merge(&Request { selection, ..Request::default() });
+        assert_eq!((conflicts(&outcome), outcome.is_done), (vec![left.to_owned()], false));
+    }
+}
+
+#[test]
+fn git_s_settings_say_what_is_ignored_and_tracked() {
+    let pair = Pair::by_script(
+        "git init -q; git config include.path more; git config -f .git/more core.excludesFile '.git/my list'
+         echo '*.key' > '.git/my list'; touch private.key public.key
+         git config core.splitIndex true; git add -f public.key; git update-index --split-index",
+    );
+    assert_eq!(names(&pair.path("copy")), ["public.key"]);
+}
+
+#[test]
+fn a_copy_of_part_of_a_repository_keeps_to_the_rules_above_it() {
+    let pair = Pair::by_script("touch a; cd ..; git init -q; echo /dir/dist/ > .gitignore; git add dir");
+    pair.run("cd copy; mkdir dist; touch dist/built new");
+    pair.merge(&Request::default());
+    assert_eq!(names(&pair.path("dir")), ["a", "new"]);
+}

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use crate::apply::STAGING;
 use crate::base::Base;
-use crate::git_view::{GitView, IGNORE_FILE, is_git_name};
+use crate::git_view::{GitView, IGNORE_FILE, OuterRules, is_git_name};
 use crate::patch;
 use crate::rules::Rules;
 use crate::side::{Side, has_content};
@@ -24,6 +24,7 @@ pub struct Walk<'a> {
     pub side: &'a Side<'a>,
     pub rules: &'a Rules,
     pub base: &'a Base,
+    pub outer: OuterRules,
     /// Whether to go into caches that git does not ignore, or that are wanted.
     pub enters_caches: bool,
 }
@@ -60,7 +61,7 @@ struct Waiting {
 impl Walk<'_> {
     /// A folder is visited before those in it.
     pub fn run<T: Send>(&self, visit: impl Fn(Visit) -> Result<T> + Sync) -> Result<Vec<T>> {
-        let git = GitView::above(self.side);
+        let git = GitView::above(self.side, &self.outer);
         let mut level = vec![Waiting { folder: PathBuf::new(), mode: 0, standing: Standing::default(), git }];
         let mut results = Vec::new();
         for _ in 0..MAX_DEPTH {
@@ -149,7 +150,13 @@ pub fn parents(path: &Path) -> impl Iterator<Item = &Path> {
 /// The files of a workspace on the host that are neither ignored nor in a cache, in order.
 pub fn source_files(workspace: &Path, rules: &Rules) -> Result<Vec<(PathBuf, Node)>> {
     let side = Side { persons_folder: None, ..Side::of_folder(workspace)? };
-    let walk = Walk { side: &side, rules, base: &Base::default(), enters_caches: false };
+    let walk = Walk {
+        side: &side,
+        rules,
+        base: &Base::default(),
+        outer: OuterRules::default(),
+        enters_caches: false,
+    };
     let mut files = walk.run(|visit| Ok(visit.files))?.concat();
     files.sort_by(|one, other| one.0.cmp(&other.0));
     Ok(files)
