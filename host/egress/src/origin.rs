@@ -1,5 +1,6 @@
 //! A connection to the host that was asked for, directly or through the machine's own proxy.
 
+use std::future::ready;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
@@ -10,6 +11,7 @@ use dsh_database::Intent;
 use dsh_settings::Allowance;
 use http::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::dns::Name;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use serde_json::json;
@@ -75,7 +77,7 @@ impl Origin {
             (Ok(_), Some(proxy)) => {
                 through(proxy, &visit.target, is_plain).await.inspect_err(|fault| visit.tell(fault))
             }
-            (Ok(addresses), None) => directly(&addresses, &visit.target).await,
+            (Ok(addresses), None) => directly(addresses, &visit.target).await,
         };
         match connected {
             Ok(stream) => {
@@ -116,15 +118,23 @@ async fn addresses_of(visit: &Visit) -> Result<Vec<SocketAddr>> {
     }
 }
 
-async fn directly(addresses: &[SocketAddr], target: &Target) -> Result<TcpStream> {
-    let mut fault = Fault::unavailable(format!("There is no address for {}.", target.host));
-    for address in addresses {
-        match timeout(PATIENCE, TcpStream::connect(address)).await.unwrap_or_else(|late| Err(late.into())) {
-            Ok(stream) => return Ok(stream),
-            Err(error) => fault = Fault::unavailable(format!("Cannot reach {target}: {}.", error.kind())),
-        }
+/// The connector races IPv6 against IPv4, since some networks drop the first in silence.
+async fn directly(addresses: Vec<SocketAddr>, target: &Target) -> Result<TcpStream> {
+    if addresses.is_empty() {
+        return Err(Fault::unavailable(format!("There is no address for {}.", target.host)));
     }
-    Err(fault)
+    let resolver = tower::service_fn(move |_: Name| ready(io::Result::Ok(addresses.clone().into_iter())));
+    let mut connector = HttpConnector::new_with_resolver(resolver);
+    connector.set_connect_timeout(Some(PATIENCE));
+    // With no port here, each address keeps its own.
+    let connected = connector.oneshot(Uri::from_static("http://resolved")).await;
+    connected.map(hyper_util::rt::TokioIo::into_inner).map_err(|error| {
+        let cause = dsh_protocol::root_cause(&error).downcast_ref::<io::Error>();
+        Fault::unavailable(format!(
+            "Cannot reach {target}: {}.",
+            cause.map_or(io::ErrorKind::Other, io::Error::kind)
+        ))
+    })
 }
 
 async fn through(proxy: &Intercept, target: &Target, is_plain: bool) -> Result<TcpStream> {

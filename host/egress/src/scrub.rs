@@ -4,14 +4,12 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use dsh_protocol::secrets::{HELD_FROM, open_end};
 use hyper::body::Bytes;
 use memchr::memmem;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-/// A piece that ends in this much of a secret waits for the next. Less is passed on, so that a message is not held up.
-const HELD_FROM: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Scrubber {
@@ -63,7 +61,7 @@ impl Scrubber {
             scrubbed.get_or_insert_with(|| whole.to_vec())[passed + index] = b'*';
         }
         let scrubbed = scrubbed.map_or(whole.clone(), Bytes::from);
-        let open = self.open_end(&whole);
+        let open = open_end(self.forms.iter().map(Vec::as_slice), &whole);
         let until = if open < HELD_FROM { whole.len() } else { passed.max(whole.len() - open) };
         self.tail = whole[whole.len() - open..].to_vec();
         self.held = scrubbed[until..].to_vec();
@@ -74,18 +72,6 @@ impl Scrubber {
     pub fn finish(&mut self) -> Bytes {
         self.tail.clear();
         std::mem::take(&mut self.held).into()
-    }
-
-    /// The length of the longest end that more bytes could make a secret of.
-    fn open_end(&self, bytes: &[u8]) -> usize {
-        let longest = |form: &Vec<u8>| {
-            let end = &bytes[bytes.len().saturating_sub(form.len() - 1)..];
-            memchr::memchr_iter(form[0], end)
-                .map(|at| &end[at..])
-                .find(|rest| form.starts_with(rest))
-                .map(<[u8]>::len)
-        };
-        self.forms.iter().filter_map(longest).max().unwrap_or(0)
     }
 }
 
