@@ -108,8 +108,9 @@ pub fn mount_all(project: &Project, helper: &Path, bubblewrap: &mut Bubblewrap) 
     ] {
         let _ = fs::remove_file(folder.join(name));
         fs::write(folder.join(name), text).about(folder.join(name))?;
-        if Path::new("/etc").join(name).exists() {
-            bubblewrap.bind(&folder.join(name), &format!("/etc/{name}"), access);
+        // On NixOS they are symlinks, on which bubblewrap mounts nothing.
+        if let Ok(real) = Path::new("/etc").join(name).canonicalize() {
+            bubblewrap.bind(&folder.join(name), &real.to_string_lossy(), access);
         }
     }
 

@@ -5,10 +5,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use dsh_project::Project;
+use dsh_protocol::DEFAULT_PATH;
 
 use crate::bubblewrap::SYSTEM;
-
-const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// In the home folder: a part of a folder on `PATH`, and what its programs need. None of those holds a login.
 const NEEDS: [(&str, &[&str]); 6] = [
@@ -42,7 +41,7 @@ pub fn variables(project: &Project) -> Vec<(&'static str, String)> {
         .filter(|bind| bind.source == Path::new(&bind.target))
         .map(|bind| bind.source)
         .collect();
-    let is_usual = |folder: &PathBuf| env::split_paths(USUAL_PATH).any(|usual| usual == *folder);
+    let is_usual = |folder: &PathBuf| env::split_paths(DEFAULT_PATH).any(|usual| usual == *folder);
     // A client that a desktop has started may have a shorter `PATH` than the person's terminal.
     let known = in_place.iter().filter_map(|folder| {
         if folder.ends_with("bin") { Some(folder.clone()) } else { chosen_version(folder) }
@@ -58,7 +57,7 @@ pub fn variables(project: &Project) -> Vec<(&'static str, String)> {
         }
     }
     let path: String =
-        seen.iter().map(|folder| format!("{}:", folder.display())).chain([USUAL_PATH.to_owned()]).collect();
+        seen.iter().map(|folder| format!("{}:", folder.display())).chain([DEFAULT_PATH.to_owned()]).collect();
     let home = |(name, end): (&'static str, &str)| {
         Some((name, in_place.iter().find(|it| it.ends_with(end))?.display().to_string()))
     };
