@@ -365,24 +365,17 @@ async fn state_of_command(connection: &Connection, name: &str, watch: &mut Watch
         watch.task = connection.call(Running {}).await?.into_iter().find(is_its).map(|task| task.id);
     }
     let Some(id) = watch.task.clone() else { return Ok(ServiceState::NotStarted) };
-    Ok(
-        match connection
-            .call(Wait { id, timeout_ms: Some(0), beyond: None })
-            .await
-            .map(|progress| progress.task)
-        {
-            Ok(task) if task.status == Status::Running => {
-                ServiceState::Running { check: None, ports: Vec::new() }
-            }
-            Ok(task) => ServiceState::Exited(task.exit_code.unwrap_or(-1).into()),
-            Err(_) => ServiceState::NotStarted,
-        },
-    )
+    Ok(match connection.call(Wait::now(id)).await.map(|progress| progress.task) {
+        Ok(task) if task.status == Status::Running => {
+            ServiceState::Running { check: None, ports: Vec::new() }
+        }
+        Ok(task) => ServiceState::Exited(task.exit_code.unwrap_or(-1).into()),
+        Err(_) => ServiceState::NotStarted,
+    })
 }
 
 async fn log_of_task(connection: &Connection, id: String) -> Result<String> {
-    let end =
-        connection.call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None }).await?.task.output_size;
+    let end = connection.call(Wait::now(id.clone())).await?.task.output_size;
     let chunks =
         connection.call(ReadOutput { id, offset: end.saturating_sub(LOG_BYTES), end, only: None }).await?;
     Ok(String::from_utf8_lossy(&chunks.into_iter().flat_map(|chunk| chunk.data).collect::<Vec<u8>>())

@@ -128,7 +128,7 @@ impl Process {
         running.retain(|task| !task.lingering);
         for (id, intended_ms) in open.into_iter().filter(|(id, _)| running.iter().all(|task| task.id != *id))
         {
-            match connection.call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None }).await {
+            match connection.call(Wait::now(id.clone())).await {
                 Ok(progress) if progress.task.status != Status::Running => {
                     self.database.close_unattended_task(&progress)?
                 }

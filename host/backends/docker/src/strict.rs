@@ -66,7 +66,9 @@ impl Container {
         }
         let mut content = Vec::new();
         for entry in tar::Archive::new(&archive[..]).entries().about(path)?.take(1) {
-            entry.and_then(|mut entry| entry.read_to_end(&mut content)).about(path)?;
+            entry
+                .and_then(|entry| entry.take(MAX_ARCHIVE_BYTES as u64).read_to_end(&mut content))
+                .about(path)?;
         }
         Ok(content)
     }

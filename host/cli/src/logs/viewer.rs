@@ -247,11 +247,7 @@ impl Trail {
     async fn fetch_live_output(&mut self) {
         let keeper = Keeper::of(&self.project).without_waking();
         let fetch = async |id: &String| {
-            let end = keeper
-                .call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None })
-                .await?
-                .task
-                .output_size;
+            let end = keeper.call(Wait::now(id.clone())).await?.task.output_size;
             let chunks = keeper
                 .call(ReadOutput { id: id.clone(), offset: end.saturating_sub(LIVE_BYTES), end, only: None })
                 .await?;

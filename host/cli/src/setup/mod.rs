@@ -152,7 +152,7 @@ impl Setup {
                 .as_object()
                 .into_iter()
                 .flatten()
-                .filter(|(key, value)| !value.is_object() && new[key] != **value);
+                .filter(|(key, value)| *key != "env" && new[key] != **value);
             fields
                 .map(|(key, value)| if key == "args" { format!("args {value}") } else { key.clone() })
                 .collect()

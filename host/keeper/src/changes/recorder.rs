@@ -314,13 +314,7 @@ impl Recording {
         async move {
             let mut known = Vec::new();
             for (id, _) in open.into_iter().flatten().flatten() {
-                known.extend(
-                    connection
-                        .call(Wait { id: id.clone(), timeout_ms: Some(0), beyond: None })
-                        .await
-                        .ok()
-                        .map(|_| id),
-                );
+                known.extend(connection.call(Wait::now(id.clone())).await.ok().map(|_| id));
             }
             known
         }
