@@ -61,11 +61,18 @@ impl Tree {
 
     pub(crate) fn remove(&self, path: &str, recursive: bool) -> io::Result<()> {
         let (path, node) = self.find(path, Last::Keep, Access::Change)?;
-        if node.kind == Kind::Folder && !recursive && !self.entries(&path)?.is_empty() {
+        let must_be_empty = node.kind == Kind::Folder && !recursive;
+        if must_be_empty && !self.is_empty(&path)? {
             return Err(Errno::NOTEMPTY.into());
         }
         self.check_leaving(&path, &node, None)?;
-        self.edit(&path, Edit::RemoveAll)
+        self.edit(&path, if must_be_empty { Edit::Remove } else { Edit::RemoveAll })
+    }
+
+    /// Hidden names count.
+    fn is_empty(&self, folder: &str) -> io::Result<bool> {
+        let (store, inner) = self.store_of(folder);
+        Ok(store.list(inner)?.is_empty())
     }
 
     pub(crate) fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -77,11 +84,12 @@ impl Tree {
             (Some(_), ..) => return Err(Errno::INVAL.into()),
             (_, true, Some(false)) => return Err(Errno::NOTDIR.into()),
             (_, false, Some(true)) => return Err(Errno::ISDIR.into()),
-            (_, true, Some(true)) if !self.entries(&to)?.is_empty() => return Err(Errno::NOTEMPTY.into()),
+            (_, true, Some(true)) if !self.is_empty(&to)? => return Err(Errno::NOTEMPTY.into()),
             _ => self.check_new(&to)?,
         }
         self.check_leaving(&from, &node, Some(&to))?;
         if !self.share_mount(&from, &to) {
+            self.check_copyable(&from, &node)?;
             // A file is written over only once the limits allow it, and a symlink would be written through.
             if old.is_some_and(|old| old.kind == Kind::Symlink) {
                 self.edit(&to, Edit::RemoveAll)?;
@@ -158,6 +166,29 @@ impl Tree {
         Ok(bytes)
     }
 
+    /// A move between mounts removes its source, so the copy must leave nothing out.
+    fn check_copyable(&self, path: &str, node: &Node) -> io::Result<()> {
+        let (store, inner) = self.store_of(path);
+        let mut waiting = vec![(inner.to_owned(), node.clone())];
+        while let Some((path, node)) = waiting.pop() {
+            let why = match node.kind {
+                _ if path.to_str().is_none() => "has a name that is not UTF-8",
+                Kind::Symlink if String::from_utf8(store.read_link(&path)?).is_err() => {
+                    "leads to a name that is not UTF-8"
+                }
+                Kind::Other => "is a device, pipe or socket",
+                Kind::Folder => {
+                    waiting.extend(store.list(&path)?);
+                    continue;
+                }
+                Kind::File | Kind::Symlink => continue,
+            };
+            let message = format!("Nothing was moved: {} {why}, and cannot leave its mount", path.display());
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        Ok(())
+    }
+
     fn check_new(&self, path: &str) -> io::Result<()> {
         self.limits().check_depth(path)?;
         let (mount, inner) = self.mount(parent(path));
@@ -203,5 +234,52 @@ impl Tree {
         if let Some(changed) = &mut *lock(&self.changed) {
             changed.insert(if changed.len() < MAX_NOTED { path } else { "/" }.to_owned());
         }
+    }
+}
+
+// macOS has no names that are not UTF-8.
+#[cfg(test)]
+#[cfg(target_os = "linux")]
+mod tests {
+    use std::ffi::OsStr;
+    use std::fs;
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::net::UnixListener;
+
+    use dsh_sandbox::file_system::Folder;
+
+    use crate::tree::{Mount, Tree};
+
+    #[test]
+    fn what_the_shell_cannot_name_or_copy_is_not_lost() {
+        let root = tempfile::tempdir().unwrap();
+        let other = tempfile::tempdir().unwrap();
+        let store = Box::new(Folder::open(other.path()).unwrap());
+        let tree = Tree::new(Box::new(Folder::open(root.path()).unwrap())).with_mounts(vec![Mount {
+            at: "/other".to_owned(),
+            store,
+            read_only: false,
+        }]);
+        for folder in ["/named/deep", "/linked", "/served", "/other/plain/deep"] {
+            tree.make_folder(folder, true).unwrap();
+        }
+        let latin1 = OsStr::from_bytes(b"caf\xe9");
+        let hidden = root.path().join("named/deep").join(latin1);
+        fs::write(&hidden, "kept").unwrap();
+        std::os::unix::fs::symlink(latin1, root.path().join("linked/link")).unwrap();
+        UnixListener::bind(root.path().join("served/socket")).unwrap();
+
+        assert!(tree.remove("/named/deep", false).is_err());
+        assert!(tree.rename("/other/plain", "/named/deep").is_err());
+        for path in ["/named", "/linked", "/served", "/served/socket"] {
+            let error = tree.rename(path, "/other/new").unwrap_err();
+            assert!(error.to_string().contains("Nothing was moved"), "{path}: {error}");
+        }
+        assert_eq!(fs::read_to_string(&hidden).unwrap(), "kept");
+        assert!(!other.path().join("new").exists());
+
+        tree.rename("/other/plain", "/plain").unwrap();
+        tree.remove("/plain/deep", false).unwrap();
+        tree.remove("/named", true).unwrap();
     }
 }
