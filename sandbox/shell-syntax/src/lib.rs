@@ -2,7 +2,9 @@
 
 pub mod walk;
 
-use bashkit::parser::{Command, ParseOptions, Parser, RedirectKind, Script, SimpleCommand};
+use std::collections::BTreeSet;
+
+use bashkit::parser::{Command, ParseOptions, Parser, RedirectKind, Script};
 
 use walk::{Node, Walk};
 
@@ -33,6 +35,10 @@ const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "zsh", "su"];
 /// Scripts within scripts, and wrappers around wrappers, are read this deep.
 const MAX_DEPTH: usize = 16;
 
+/// Inner scripts are read until they and their words come to this many times the whole, or to `MIN_ROOM` bytes.
+const MAX_GROWTH: usize = 4 * MAX_DEPTH;
+const MIN_ROOM: usize = 1 << 20;
+
 #[derive(Default)]
 pub struct ParsedScript {
     /// Each is its words, from the program on. `sudo ls` gives both that and `ls`.
@@ -44,39 +50,64 @@ pub struct ParsedScript {
 impl ParsedScript {
     pub fn of(script: &str) -> Self {
         let mut parsed = Self::default();
-        parsed.add_script(script, 0);
+        let mut room = script.len().saturating_mul(MAX_GROWTH).max(MIN_ROOM);
+        // A level at a time, so that a script which is reached in many ways is read once in each.
+        let mut waiting = BTreeSet::from([script.to_owned()]);
+        for _ in 0..=MAX_DEPTH {
+            for script in std::mem::take(&mut waiting) {
+                if room == 0 {
+                    return Self { is_partial: true, ..parsed };
+                }
+                let known = parsed.commands.len();
+                parsed.add_script(&script, &mut waiting);
+                let added: usize = parsed.commands[known..].iter().flatten().map(String::len).sum();
+                room = room.saturating_sub(script.len() + added);
+            }
+        }
+        parsed.is_partial |= !waiting.is_empty();
         parsed
     }
 
-    fn add_script(&mut self, script: &str, depth: usize) {
+    /// The scripts that it runs go to `inner`.
+    fn add_script(&mut self, script: &str, inner: &mut BTreeSet<String>) {
         let (tree, is_whole) = parse(script);
         let is_cut = Walk::over(&tree.commands, |node| {
             if let Node::Command(Command::Simple(simple)) = node {
                 let words: Vec<String> =
                     [&simple.name].into_iter().chain(&simple.args).map(ToString::to_string).collect();
-                self.add_command(&words, simple, depth);
+                if self.add_command(&words, inner, 0) {
+                    let inputs = simple.redirects.iter().filter(|redirect| {
+                        matches!(
+                            redirect.kind,
+                            RedirectKind::HereDoc | RedirectKind::HereDocStrip | RedirectKind::HereString
+                        )
+                    });
+                    inner.extend(inputs.map(|input| input.target.to_string()));
+                }
             }
         })
         .is_cut;
         self.is_partial |= is_cut || !is_whole;
     }
 
-    fn add_command(&mut self, words: &[String], whole: &SimpleCommand, depth: usize) {
+    /// Returns whether it runs its input as a script.
+    fn add_command(&mut self, words: &[String], inner: &mut BTreeSet<String>, depth: usize) -> bool {
         let Some((name, arguments)) = words.split_first().filter(|(name, _)| !name.is_empty()) else {
-            return;
+            return false;
         };
         self.commands.push(words.to_vec());
         if depth >= MAX_DEPTH {
             self.is_partial = true;
-            return;
+            return false;
         }
         let only_describes = arguments.first().is_some_and(|first| first == "-v" || first == "-V");
+        let mut runs_input = false;
         match program(name) {
             "command" if only_describes => {}
-            "eval" => self.add_script(&arguments.join(" "), depth + 1),
+            "eval" => inner.extend([arguments.join(" ")]),
             "find" => {
                 for action in arguments.split(|word| word.starts_with("-exec") || word == "-ok").skip(1) {
-                    self.add_command(action, whole, depth + 1);
+                    runs_input |= self.add_command(action, inner, depth + 1);
                 }
             }
             shell if SHELLS.contains(&shell) => {
@@ -84,24 +115,18 @@ impl ParsedScript {
                 let mut after = arguments
                     .iter()
                     .skip_while(|word| !(is_option(word) && word.contains('c') && !word.starts_with("--")));
-                let inputs = whole.redirects.iter().filter(|redirect| {
-                    matches!(
-                        redirect.kind,
-                        RedirectKind::HereDoc | RedirectKind::HereDocStrip | RedirectKind::HereString
-                    )
-                });
-                match after.find(|word| !is_option(word)) {
-                    Some(script) => self.add_script(script, depth + 1),
-                    None => inputs.for_each(|input| self.add_script(&input.target.to_string(), depth + 1)),
-                }
+                let script = after.find(|word| !is_option(word));
+                runs_input = script.is_none();
+                inner.extend(script.cloned());
             }
             other => {
                 if let Some((_, with_value, operands)) = WRAPPERS.iter().find(|(name, ..)| *name == other) {
                     let wrapped = after_options(arguments, with_value).get(*operands..).unwrap_or_default();
-                    self.add_command(wrapped, whole, depth + 1);
+                    runs_input = self.add_command(wrapped, inner, depth + 1);
                 }
             }
         }
+        runs_input
     }
 }
 
@@ -132,4 +157,31 @@ fn after_options<'a>(mut words: &'a [String], with_value: &str) -> &'a [String] 
         words = rest.get(usize::from(takes_next)..).unwrap_or_default();
     }
     words
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_that_is_reached_in_many_ways_is_not_read_for_each() {
+        let shells = r" -exec sh \;".repeat(10);
+        let documents = (0..8).fold("git push".to_owned(), |inner, level| {
+            format!("find .{shells} <<'E{level}'\n{inner}\nE{level}")
+        });
+        let evals = (0..12).fold("git push".to_owned(), |inner, _| format!("eval $({inner})"));
+        for script in [documents, evals] {
+            let ParsedScript { commands, .. } = ParsedScript::of(&script);
+            assert!(commands.iter().any(|words| words.join(" ") == "git push"), "{script}");
+            assert!(commands.len() < 1000, "{} in {script}", commands.len());
+        }
+    }
+
+    #[test]
+    fn a_script_that_outgrows_its_room_is_partial() {
+        let script = (0..12).fold("x".repeat(20_000), |inner, _| format!("eval $({inner})"));
+        let ParsedScript { commands, is_partial } = ParsedScript::of(&script);
+        let bytes: usize = commands.iter().flatten().map(String::len).sum();
+        assert!(is_partial && bytes < 2 * MAX_GROWTH * script.len(), "{bytes}");
+    }
 }
