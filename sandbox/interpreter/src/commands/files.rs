@@ -1,6 +1,7 @@
 //! `rm`, `mv`, `cp` and `tee`.
 
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use bashkit::Metadata;
 
@@ -114,11 +115,12 @@ async fn copy_one(run: &mut Run<'_>, from: &str, to: &str) -> Outcome<Vec<String
     let files = run.files.clone();
     let moves = run.name == "mv";
     let is_recursive = run.has("r") || run.has("a");
-    if from == "/dev/null" && !moves {
-        return run.write(to, &[]).await.map(|()| Vec::new());
-    }
+    let is_null = from == "/dev/null" && !moves;
     let follows = !moves && (run.has("L") || !(is_recursive || run.has("P") || run.has("d")));
-    let source = run.find(from, follows).await?;
+    let source = match is_null {
+        true => Metadata { modified: UNIX_EPOCH, ..Metadata::default() },
+        false => run.find(from, follows).await?,
+    };
     let mut present = run.find(to.trim_end_matches('/'), false).await.ok();
     let source_path = run.path(from).await?;
     let path = run.path(to).await?;
@@ -166,6 +168,8 @@ async fn copy_one(run: &mut Run<'_>, from: &str, to: &str) -> Outcome<Vec<String
         } else if is_folder {
             names.extend(files.read_dir(&source_path).await?.into_iter().map(|entry| entry.name));
             files.mkdir(&path, present.is_some()).await?;
+        } else if is_null {
+            return files.write_file(&path, &[]).await;
         } else if is_device(&source_path) || is_device(&path) {
             return files.write_file(&path, &files.read_file(&source_path).await?).await;
         } else {

@@ -7,8 +7,9 @@ use super::run::{IS_A_FOLDER, Outcome, Run};
 pub async fn iconv(run: &mut Run<'_>) -> Outcome {
     let [from, to] = ["f", "t"].map(|key| run.value(key).unwrap_or("utf-8".to_owned()).to_lowercase());
     let skips = run.has("c") || to.ends_with("//ignore");
-    // Plain UTF-16 would need a byte-order mark.
-    let target = Charset::named(to.trim_end_matches("//ignore")).filter(|_| to != "utf-16");
+    // Only these have a byte-order mark, which is read here but not written.
+    let is_marked = |name: &str| matches!(name, "utf-16" | "unicode" | "csunicode");
+    let target = Some(to.trim_end_matches("//ignore")).filter(|to| !is_marked(to)).and_then(Charset::named);
     let (Some(source), Some(target)) = (Charset::named(&from), target) else {
         return run.cannot(&format!("convert from {from} to {to}"));
     };
@@ -17,7 +18,13 @@ pub async fn iconv(run: &mut Run<'_>) -> Outcome {
             return Err(format!("{name}: {IS_A_FOLDER}"));
         }
         let Some(content) = run.read_or_complain(&name).await else { continue };
-        for each in source.decode(&content) {
+        let decoded = match Encoding::for_bom(&content) {
+            Some((order, length)) if is_marked(&from) && order != encoding_rs::UTF_8 => {
+                Charset::Web(order).decode(&content[length..])
+            }
+            _ => source.decode(&content),
+        };
+        for each in decoded {
             match each.and_then(|each| target.encode(each)) {
                 Some(bytes) => run.stdout.extend(bytes),
                 None if skips => {}
@@ -61,7 +68,7 @@ impl Charset {
                 })
                 .collect(),
             Self::Web(encoding) => encoding
-                .decode(bytes)
+                .decode_without_bom_handling(bytes)
                 .0
                 .chars()
                 .map(|each| (each != char::REPLACEMENT_CHARACTER).then_some(each))

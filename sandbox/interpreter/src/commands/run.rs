@@ -234,11 +234,20 @@ pub fn inside(folder: &str, name: &str) -> String {
     format!("{}/{name}", folder.trim_end_matches('/'))
 }
 
-/// A count such as `5`, `2K` or `3MB`.
+/// A count such as `5`, `2K` or `3MB`, with GNU's units: `b` is a block, and `M` is `MiB`, not `MB`.
 pub fn count(text: &str) -> Outcome<usize> {
-    let binary = if text.ends_with(['K', 'k', 'M', 'G']) { "iB" } else { "" };
-    let size = format!("{text}{binary}").parse::<bytesize::ByteSize>().ok().filter(|_| !text.contains('.'));
-    size.map(|size| size.0 as usize).ok_or(format!("invalid number: '{text}'"))
+    let invalid = || format!("invalid number: '{text}'");
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let power = |letter: &str| ["kK", "mM", "G", "T", "P", "E"].iter().position(|it| it.contains(letter));
+    let unit = match text[digits.len()..].split_at_checked(1) {
+        None if digits == text => Some(1),
+        Some(("b", "")) => Some(512),
+        Some((letter, "" | "iB")) => power(letter).map(|at| 1024_usize.saturating_pow(at as u32 + 1)),
+        Some((letter, "B")) => power(letter).map(|at| 1000_usize.saturating_pow(at as u32 + 1)),
+        _ => None,
+    };
+    let number = digits.parse::<usize>().map_err(|_| invalid())?;
+    unit.map(|unit| number.saturating_mul(unit)).ok_or_else(invalid)
 }
 
 pub fn globs(patterns: impl Iterator<Item = String>) -> Outcome<Vec<globset::GlobMatcher>> {

@@ -93,19 +93,21 @@ fn sequence(arguments: &[String]) -> Result<impl Iterator<Item = String> + use<>
         [first, step, last] => [first, step, last],
         _ => return Err("usage: seq [-w] [-s SEPARATOR] [-f FORMAT] [FIRST [STEP]] LAST".to_owned()),
     };
-    let places = texts.map(|text| text.split_once('.').map_or(0, |(_, fraction)| fraction.len()));
+    let texts = texts.map(|text| without_exponent(text).unwrap_or_else(|| text.to_owned()));
+    let texts = texts.each_ref().map(String::as_str);
+    let places = texts.map(decimal_places);
     let shown = places[0].max(places[1]);
     let scale = places.into_iter().max().unwrap_or(0);
     let units = |text: &str| {
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         let exact = format!("{whole}{fraction:0<scale$}").parse::<i128>().ok();
-        let scientific = || {
+        let rough = || {
             Some(
                 (text.parse::<f64>().ok().filter(|number| !number.is_nan())? * 10f64.powi(scale as i32))
                     as i128,
             )
         };
-        exact.or_else(scientific).ok_or(format!("invalid floating point argument: '{text}'"))
+        exact.or_else(rough).ok_or(format!("invalid floating point argument: '{text}'"))
     };
     let first = units(texts[0])?;
     let step = units(texts[1])?;
@@ -125,7 +127,9 @@ fn sequence(arguments: &[String]) -> Result<impl Iterator<Item = String> + use<>
             width.saturating_sub(sign.len())
         )
     };
-    let width = [plain(first, 0).len(), plain(last, 0).len(), texts[0].len(), texts[2].len()]
+    // Zeros at the front count, and places that are not shown do not.
+    let written = |text: &str| text.find('.').unwrap_or(text.len()) + shown + usize::from(shown > 0);
+    let width = [plain(first, 0).len(), plain(last, 0).len(), written(texts[0]), written(texts[2])]
         .into_iter()
         .max()
         .filter(|_| equal_width);
@@ -138,6 +142,18 @@ fn sequence(arguments: &[String]) -> Result<impl Iterator<Item = String> + use<>
         };
         text + if next(&units).is_some() { &separator } else { "\n" }
     }))
+}
+
+fn decimal_places(number: &str) -> usize {
+    number.split_once('.').map_or(0, |(_, fraction)| fraction.len())
+}
+
+/// `1.50e1` is `15.0`.
+fn without_exponent(text: &str) -> Option<String> {
+    let (digits, exponent) = text.split_once(['e', 'E'])?;
+    let shift = isize::from(exponent.parse::<i16>().ok()?);
+    let places = decimal_places(digits).saturating_add_signed(-shift);
+    Some(format!("{:.places$}", text.parse::<f64>().ok()?))
 }
 
 /// Text around one `%[0-][WIDTH][.PLACES]g` or `f`.
@@ -164,8 +180,7 @@ impl Format {
 
     fn apply(&self, number: f64) -> String {
         let Self { around: (before, after), flag, width, places } = self;
-        let places = places
-            .unwrap_or_else(|| number.to_string().split_once('.').map_or(0, |(_, fraction)| fraction.len()));
+        let places = places.unwrap_or_else(|| decimal_places(&number.to_string()));
         match flag {
             Some('0') => format!("{before}{number:0width$.places$}{after}"),
             Some(_) => format!("{before}{number:<width$.places$}{after}"),
