@@ -155,3 +155,27 @@ fn rounds_of_checkpoint_and_restore_pile_up_no_layers() {
     }
     assert_eq!((client.sh("cat /tmp/rounds"), world.image_tags().len()), ("0\n1\n2\n".to_owned(), 3));
 }
+
+#[test]
+fn a_mount_in_the_home_folder_is_neither_saved_nor_written_back() {
+    let world = World::new();
+    let file = world.write("keys/key", "old\n");
+    let mount = format!("{{ host = '{}', container = '/home/agent/.keys' }}", world.path("keys").display());
+    let world = world.with_settings(&format!("image = '{BUSYBOX}'\nmounts = [{mount}]"));
+    let mut client = world.serve();
+    client.sh("echo one > ~/own");
+    let saved = client.ok("checkpoint", json!({}));
+    client.sh("echo two > ~/own");
+    std::fs::write(file, "new\n").unwrap();
+    assert!(!undo(&mut client, &saved).is_error);
+    assert_eq!(client.sh("cat ~/own ~/.keys/key"), "one\nnew\n");
+}
+
+#[test]
+fn a_fork_that_is_rebuilt_before_it_has_started_keeps_its_home_folder() {
+    let world = World::new().with_image(BUSYBOX);
+    world.agent("default", "echo kept > ~/f");
+    world.ok(&["fork", "default", "other"]);
+    world.ok(&["rebuild", "other", "--yes"]);
+    assert_eq!(world.agent("other", "cat ~/f"), "kept\n");
+}

@@ -20,7 +20,7 @@ use dsh_base::{Code, Fault, Result, blocking, ids};
 use dsh_data::make_private;
 use dsh_project::{Draft, Project, Setup};
 use dsh_protocol::sandbox::DiskChanges;
-use dsh_protocol::{HELPER_PATH, HOME_DIR, message};
+use dsh_protocol::{HELPER_PATH, message};
 use dsh_settings::Profile;
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
@@ -30,13 +30,13 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 use crate::build::SET_UP;
 use crate::engine::{Answer, CONFLICT, Engine, NOT_FOUND};
+use crate::home::HOME;
 use crate::sandbox::Container;
-use crate::{quirks, spec};
+use crate::{archives, spec};
 
 const REPOSITORY: &str = "dsh-checkpoint";
 const RECORD: &str = "disk.json";
 const CHANGES: &str = "changes.tar";
-const HOME: &str = "home.tar";
 
 pub const PATIENCE: Duration = Duration::from_secs(60 * 60);
 const BUFFER: usize = 256 << 10;
@@ -84,7 +84,7 @@ impl Container {
         let container =
             self.container().await?.ok_or_else(|| Fault::unavailable("The container is gone. Try again."))?;
         self.keep_image(container.image.as_deref().unwrap_or_default(), folder, owner).await?;
-        let home = self.download_folder(&self.spec.name, HOME_DIR, &folder.join(HOME), most).await?;
+        let home = self.save_home(&folder.join(HOME), most).await?;
         let volumes = home + self.save_data(folder, most - home).await?;
         if spec::isolation_of(&container).profile == Profile::Strict {
             return Ok(volumes);
@@ -201,6 +201,17 @@ impl Container {
         }
     }
 
+    /// For a rebuild. The home folder and the services' data outlast one, and a new fork has them nowhere else.
+    pub(crate) async fn give_up_staged_disk(&self) -> Result<()> {
+        let folder = self.staged_disk();
+        self.stage_data(&folder, false).await?;
+        if folder.join(HOME).exists() {
+            let _ = fs::remove_file(self.home_to_load());
+            fs::hard_link(folder.join(HOME), self.home_to_load()).about(self.home_to_load())?;
+        }
+        self.unstage_disk()
+    }
+
     pub(crate) fn staged_disk(&self) -> PathBuf {
         self.project.folder().join(STAGED_DISK)
     }
@@ -221,7 +232,8 @@ impl Container {
         self.remove_container(&self.preparer_name()).await?;
         self.remove_volume(&home_volume).await?;
         self.create(&image_in(&folder)?).await?;
-        self.load_home(&folder, &image_in(&folder)?).await?;
+        let _ = fs::remove_file(self.home_to_load());
+        self.load_home(open(&folder.join(HOME))?).await?;
         if let Ok(changes) = File::open(folder.join(CHANGES)).await {
             self.install_helper(self.spec.isolation.clone()).await?;
             self.engine.api.start_container(&self.spec.name, None).await.doing("start the container")?;
@@ -238,24 +250,18 @@ impl Container {
         self.unstage_disk()
     }
 
-    async fn load_home(&self, folder: &Path, image: &str) -> Result<()> {
-        if self.spec.isolation.profile != Profile::Strict {
-            return self.upload_folder(&self.spec.name, &folder.join(HOME), HOME_DIR).await;
-        }
-        // A read-only root refuses the archive, though all of it is for a volume.
-        let receiver = self.make_preparer(image).await?;
-        let uploaded = self.upload_folder(&receiver, &folder.join(HOME), HOME_DIR).await;
-        self.remove_container(&receiver).await.and(uploaded)
-    }
-
-    pub(crate) async fn upload_folder(&self, container: &str, archive: &Path, folder: &str) -> Result<()> {
-        let mut file = fs::File::open(archive).about(archive)?;
+    pub(crate) async fn upload_folder(
+        &self,
+        container: &str,
+        mut file: fs::File,
+        folder: &str,
+    ) -> Result<()> {
         let mut place = Path::new(folder).parent().and_then(Path::to_str).unwrap_or("/");
         if self.engine.is_podman {
             // In a stopped container it would write beneath a volume, unless the place itself is in it.
             place = folder;
             let scratch = tempfile::tempfile_in(self.project.folder()).about(self.project.folder())?;
-            file = blocking(move || quirks::without_top_folder(file, scratch).about("An archive")).await?;
+            file = blocking(move || archives::without_top_folder(file, scratch).about("An archive")).await?;
         }
         let options = UploadToContainerOptionsBuilder::new().path(place).build();
         let body = bollard::body_try_stream(ReaderStream::with_capacity(File::from_std(file), BUFFER));
@@ -265,7 +271,7 @@ impl Container {
 
     /// An image, and not the disk's changes, so that a project starts on it as fast as on any other.
     pub(crate) async fn save_setup(&self, folder: &Path, key: &str) -> Result<String> {
-        self.download_folder(&self.spec.name, HOME_DIR, &folder.join(HOME), u64::MAX).await?;
+        self.save_home(&folder.join(HOME), u64::MAX).await?;
         self.save_data(folder, u64::MAX).await?;
         self.stop().await?;
         let tag = format!("{}-{}", self.project.data.id(), &key[..16]);
@@ -280,10 +286,24 @@ impl Container {
     pub(crate) async fn create_afresh(&self) -> Result<()> {
         let setup = Setup::of(&self.project)?.unwrap_or_default();
         let image = setup.image.as_deref().unwrap_or(self.project.settings.image());
+        let pending = setup.pending_folder(&self.project);
+        let [home_volume, _] = self.spec.volumes();
+        let is_home_in_use =
+            pending.is_some() && (self.home_to_load().exists() || self.has_volume(&home_volume).await?);
         self.create(image).await?;
-        let Some(folder) = setup.pending_folder(&self.project) else { return Ok(()) };
-        let loaded = async { self.stage_data(&folder, true).await.and(self.load_home(&folder, image).await) };
-        match loaded.await {
+        let load = async {
+            self.load_waiting_home().await?;
+            let Some(folder) = pending else { return Ok(()) };
+            self.stage_data(&folder, true).await?;
+            let home = open(&folder.join(HOME))?;
+            let former = setup.applied.as_ref().map(|key| Setup::folder(&self.project, key));
+            if is_home_in_use {
+                self.update_home(home, former.as_deref()).await
+            } else {
+                self.load_home(home).await
+            }
+        };
+        match load.await {
             Err(fault) => self.remove_container(&self.spec.name).await.and(Err(fault)),
             Ok(()) => Ok(()),
         }
@@ -327,6 +347,10 @@ pub async fn forget_disk(folder: &Path) -> Result<()> {
         Ok(image) if image.starts_with(REPOSITORY) => Engine::connect().await?.remove_image(&image).await,
         _ => Ok(()),
     }
+}
+
+pub fn open(archive: &Path) -> Result<fs::File> {
+    fs::File::open(archive).about(archive)
 }
 
 fn tag_prefix(owner: &Project) -> String {

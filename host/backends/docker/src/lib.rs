@@ -1,5 +1,6 @@
 //! The Docker backend: a container for each project.
 
+mod archives;
 mod build;
 mod build_proxy;
 mod compiler;
@@ -8,6 +9,7 @@ mod doctor;
 mod engine;
 mod exec;
 mod fence;
+mod home;
 mod images;
 mod network;
 mod quirks;

@@ -1,8 +1,6 @@
 //! Where engines and their set-ups differ from plain Docker.
 
-use std::fs::File;
-use std::io::{self, Seek};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bollard::models::{HostConfig, SystemInfo, SystemInfoCgroupVersionEnum};
 use dsh_base::{Fault, Result};
@@ -97,29 +95,6 @@ pub fn check_for_podman(
             return Ok(());
         };
     Err(Fault::unsupported(format!("Podman cannot {why}.")))
-}
-
-/// Writes an archive of one folder again as that of its contents, and returns it from the start.
-pub fn without_top_folder(archive: File, scratch: File) -> io::Result<File> {
-    let below = |path: &Path| Path::new(".").iter().chain(path.iter().skip(1)).collect::<PathBuf>();
-    let mut new = tar::Builder::new(scratch);
-    for entry in tar::Archive::new(io::BufReader::new(archive)).entries()? {
-        let entry = entry?;
-        let mut header = entry.header().clone();
-        let path = below(&entry.path()?);
-        match entry.link_name()?.map(|target| target.into_owned()) {
-            Some(target) if header.entry_type().is_hard_link() => {
-                new.append_link(&mut header, path, below(&target))?
-            }
-            Some(target) => new.append_link(&mut header, path, target)?,
-            None => {
-                header.set_size(entry.size());
-                new.append_data(&mut header, path, entry)?;
-            }
-        }
-    }
-    let mut scratch = new.into_inner()?;
-    scratch.rewind().map(|()| scratch)
 }
 
 #[cfg(test)]

@@ -127,6 +127,17 @@ impl Container {
         removed.unless(&[NOT_FOUND]).doing("remove the container").map(drop)
     }
 
+    pub(crate) async fn has_volume(&self, name: &str) -> Result<bool> {
+        Ok(self
+            .engine
+            .api
+            .inspect_volume(name)
+            .await
+            .unless(&[NOT_FOUND])
+            .doing("inspect a volume")?
+            .is_some())
+    }
+
     pub(crate) async fn remove_volume(&self, name: &str) -> Result<()> {
         let removed = self.engine.api.remove_volume(name, None::<RemoveVolumeOptions>).await;
         removed.unless(&[NOT_FOUND]).doing("remove a volume").map(drop)
@@ -331,7 +342,7 @@ impl Sandbox for Container {
         if container.is_some() {
             self.remove_container(&self.spec.name).await?;
         }
-        let _ = std::fs::remove_dir_all(self.staged_disk());
+        self.give_up_staged_disk().await?;
         if extent == Extent::Everything {
             self.remove_container(&self.preparer_name()).await?;
             for name in self.spec.volumes() {

@@ -8,9 +8,9 @@ use bollard::models::{Mount, MountType, MountVolumeOptions, VolumeCreateRequest}
 use dsh_base::files::{self, About};
 use dsh_base::{Result, blocking, ids};
 
-use crate::engine::{Answer, NOT_FOUND};
+use crate::engine::Answer;
 use crate::sandbox::Container;
-use crate::spec;
+use crate::{disk, spec};
 
 /// The start of an archive's name.
 const PREFIX: &str = "service.";
@@ -70,7 +70,7 @@ impl Container {
         let archives = folders.iter().map(|folder| (folder, self.to_load().join(data_name(service, folder))));
         let archives: Vec<_> = archives.filter(|(_, archive)| archive.exists()).collect();
         for (folder, archive) in &archives {
-            self.upload_folder(&self.service_name(service), archive, folder).await?;
+            self.upload_folder(&self.service_name(service), disk::open(archive)?, folder).await?;
         }
         archives.iter().try_for_each(|(_, archive)| fs::remove_file(archive).about(archive))
     }
@@ -78,9 +78,10 @@ impl Container {
     /// From a saved disk. With `only_new`, a service that has data keeps it.
     pub(crate) async fn stage_data(&self, folder: &Path, only_new: bool) -> Result<()> {
         for name in archives_in(folder) {
-            let volume = self.engine.api.inspect_volume(&format!("{}.{name}", self.spec.name)).await;
-            if !only_new || volume.unless(&[NOT_FOUND]).doing("inspect a volume")?.is_none() {
-                let staged = self.to_load().join(&name);
+            let staged = self.to_load().join(&name);
+            if !only_new
+                || !(staged.exists() || self.has_volume(&format!("{}.{name}", self.spec.name)).await?)
+            {
                 let _ = fs::remove_file(&staged);
                 fs::create_dir_all(self.to_load())
                     .and_then(|()| fs::hard_link(folder.join(&name), &staged))
@@ -96,6 +97,18 @@ impl Container {
         let mut total = 0;
         for name in archives_in(&self.to_load()) {
             fs::hard_link(self.to_load().join(&name), folder.join(&name)).about(folder.join(&name))?;
+        }
+        // One that waits for another has data from before a rebuild, and no container to reach that by.
+        let waiting = self
+            .project
+            .settings
+            .services
+            .iter()
+            .filter(|(_, it)| it.image.is_some() && !it.after.is_empty());
+        for (service, _) in waiting {
+            if self.service_container(service).await?.is_none() {
+                self.ready_service(service).await?;
+            }
         }
         for service in self.services_here().await? {
             let lock = self.services_lock();

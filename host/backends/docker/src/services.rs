@@ -85,6 +85,14 @@ impl Container {
     }
 
     pub(crate) async fn run_service(&self, service: &str) -> Result<()> {
+        let name = self.service_name(service);
+        let settings = self.ready_service(service).await?;
+        self.copy_files_to(&name, settings).await?;
+        self.engine.api.start_container(&name, None).await.doing(&format!("start the service {service}"))
+    }
+
+    /// Leaves it with a container that is stopped, and is as its settings say.
+    pub(crate) async fn ready_service(&self, service: &str) -> Result<&Service> {
         let settings =
             self.project.settings.services.get(service).ok_or_else(|| Fault::not_found(service))?;
         let sandbox = self.container().await?.and_then(|sandbox| sandbox.id).unwrap_or_default();
@@ -101,8 +109,7 @@ impl Container {
             self.remove_container(&name).await?;
             self.create_service(service, settings, &sandbox, digest).await?;
         }
-        self.copy_files_to(&name, settings).await?;
-        self.engine.api.start_container(&name, None).await.doing(&format!("start the service {service}"))
+        Ok(settings)
     }
 
     async fn create_service(
