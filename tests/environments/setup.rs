@@ -69,3 +69,24 @@ fn a_kept_database_is_made_again_when_its_first_data_changes() {
         assert_eq!(world.agent(project, "wget -qO- db:8001"), rows);
     }
 }
+
+#[test]
+fn a_new_set_up_spares_what_was_edited_in_the_home_folder_and_heeds_a_lock_file_that_it_made() {
+    let world = World::new();
+    world.write("app/install.sh", "test -e a.lock || echo 1 > a.lock; cp a.lock ~/edited; cp a.lock ~/plain");
+    world.copy("default", &["--image", BUSYBOX, "--setup", "sh install.sh"]);
+    world.agent("default", "echo mine > ~/edited; echo 2 > a.lock");
+    world.ok(&["rebuild", "default", "--yes"]);
+    assert_eq!(world.agent("default", "cat ~/edited ~/plain"), "mine\n2\n");
+}
+
+#[test]
+fn a_set_up_can_update_submodules() {
+    let world = World::new();
+    world.person(
+        "git init -q ../lib; touch ../lib/f; git -C ../lib add f; git -C ../lib commit -qm f
+         git init -q; git -c protocol.file.allow=always submodule -q add ../lib; git commit -qm lib",
+    );
+    world.copy("default", &["--setup", "git submodule update --init"]);
+    assert_eq!(world.agent("default", "git status --short; ls lib"), "f\n");
+}

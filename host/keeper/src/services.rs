@@ -25,6 +25,9 @@ const POLL: Duration = Duration::from_millis(100);
 /// The pause before a service starts again doubles up to this, and is forgotten once it has run for as long.
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
+/// These also pass against the server that a database's entry point runs, on a socket alone, to make the first data.
+const HASTY_CHECKS: [&str; 3] = ["pg_isready", "mysqladmin", "mariadb-admin"];
+
 const CHECK_PATIENCE: Duration = Duration::from_secs(10);
 const LOG_BYTES: u64 = 2000;
 
@@ -48,6 +51,8 @@ struct Watch {
     due: Option<Instant>,
     /// Whether its first run is over without its having failed.
     was_ended: bool,
+    /// Whether it has ever exited with 0, as a job does that is not marked `once`.
+    has_succeeded: bool,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -118,6 +123,7 @@ impl Services {
         service.after.iter().find_map(|name| {
             let earlier = self.watch(connection, name);
             let is_there = matches!(earlier.phase, Phase::Ready | Phase::Done)
+                || earlier.has_succeeded
                 || (earlier.is_slow() && !connection.project.settings.services.get(name)?.once);
             let phase = if earlier.is_settled() { Phase::Waiting(name.clone()) } else { Phase::Starting };
             (!is_there).then_some(phase)
@@ -208,12 +214,14 @@ impl Process {
             }
             ServiceState::Exited(0) if service.once => watch.phase = Phase::Done,
             ServiceState::Exited(code) if watch.due.is_none() => {
+                watch.has_succeeded |= code == 0;
                 self.note_ending(name, watch, format!("exit {code}"))
             }
             _ if let Some(phase) = self.services.held_up(connection, service) => watch.phase = phase,
             _ => {
                 let is_first = watch.endings == 0 && !watch.was_ended;
-                *watch = Watch { endings: watch.endings, started: Some(Instant::now()), ..Watch::default() };
+                let Watch { endings, has_succeeded, .. } = *watch;
+                *watch = Watch { endings, has_succeeded, started: Some(Instant::now()), ..Watch::default() };
                 if service.image.is_some() {
                     let _no_stop_meanwhile = self.link.life_cycle.lock().await;
                     if !self.link.closing.is_cancelled() && !connection.is_closed() {
@@ -287,8 +295,19 @@ impl Process {
         check: Option<Vec<String>>,
         ports: &[u16],
     ) -> bool {
+        let is_slow = self.services.watch(connection, name).is_slow();
+        let has_open_port = async || {
+            Ok::<_, Fault>(connection.call(Listeners {}).await?.iter().any(|it| ports.contains(&it.port())))
+        };
+        let is_hasty = |check: &Command| {
+            HASTY_CHECKS.iter().any(|name| check.script().contains(name)) && !ports.is_empty()
+        };
         let ask = async {
             match (service.health.clone().or(check.map(Command::Words)), &service.image) {
+                // It may have been moved to another port.
+                (Some(check), Some(_)) if is_hasty(&check) && !is_slow && !has_open_port().await? => {
+                    Ok(false)
+                }
                 (Some(check), Some(_)) => connection.sandbox.check_service(name, &check.words()).await,
                 (Some(check), None) => {
                     let id = format!("{}{}", hosted::TASK_PREFIX, ids::new_id()?);
@@ -308,9 +327,7 @@ impl Process {
                         == Some(0))
                 }
                 (None, _) if ports.is_empty() => Ok(true),
-                (None, _) => Ok::<_, Fault>(
-                    connection.call(Listeners {}).await?.iter().any(|it| ports.contains(&it.port())),
-                ),
+                (None, _) => has_open_port().await,
             }
         };
         matches!(tokio::time::timeout(CHECK_PATIENCE, ask).await, Ok(Ok(true)))

@@ -1,13 +1,14 @@
 //! What a set-up's result depends on.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use dsh_base::files::About;
 use dsh_base::versioned::Versioned;
 use dsh_base::{Fault, Result, blocking, ids};
 use dsh_merge::Rules;
-use dsh_project::{Project, Setup};
+use dsh_project::{Place, Project, Setup, Source};
 use dsh_sandbox::file_system::{Folder, Node};
 use dsh_settings::Config;
 use glob::Pattern;
@@ -37,29 +38,38 @@ pub struct Sources {
 
 impl Sources {
     /// `applied` is the key of the set-up that the workspace has had. What that made is no source.
-    pub async fn of(project: &Project, applied: Option<&str>, image: String) -> Result<Self> {
+    pub async fn of(project: &Project, applied: Option<&str>, image_ids: Vec<String>) -> Result<Self> {
         project.binds()?;
         let workspace = project
             .workspace()
             .ok_or_else(|| Fault::unsupported("A set-up needs a workspace on the host."))?;
-        let rules = Rules::new(project.record.source.as_ref(), Config::load(&project.data)?.checkpoints)?;
-        let former = applied
-            .map(|key| Kept::load(&Setup::folder(project, key).join(Kept::FILE)))
-            .transpose()?
-            .flatten();
+        // A database makes its first data from these, and that data is kept.
+        let given = project.settings.services.values().flat_map(|service| service.files.values());
+        let given: Vec<PathBuf> = given.map(|path| without_start(path)).collect();
+        let none = || Source { place: Place::Folder(workspace.clone()), hide: Vec::new(), with: Vec::new() };
+        let mut source = project.record.source.clone().unwrap_or_else(none);
+        source.with.extend(given.iter().map(|path| format!("/{}", Pattern::escape(&path.to_string_lossy()))));
+        let rules = Rules::new(Some(&source), Config::load(&project.data)?.checkpoints)?;
+        let former_folder = applied.map(|key| Setup::folder(project, key));
+        let former = former_folder.as_ref().map(|it| Kept::load(&it.join(Kept::FILE))).transpose()?.flatten();
         let project = project.clone();
         blocking(move || {
             let former = former.unwrap_or_default();
+            let settings = &project.settings;
+            let mut named = Named::in_commands(&settings.setup, project.workspace_path());
+            named.folders.extend(given);
+            let folder = Folder::open(&workspace).about(&workspace)?;
+            let made = former_folder.and_then(|it| Folder::open(&it.join(outputs::WORKSPACE)).ok());
+            // Such as a lock file that the first install made, and that has been kept up since.
+            let is_taken_over = |path: &Path| {
+                let as_made = made.as_ref().and_then(|made| outputs::digest_at(made, path));
+                as_made != outputs::digest_at(&folder, path)
+            };
             let mut files = dsh_merge::source_files(&workspace, &rules)?;
             files.retain(|(path, _)| {
                 !path.ancestors().any(|it| it.to_str().is_some_and(|it| former.created.contains(it)))
+                    || (is_manifest(path) && is_taken_over(path))
             });
-            let settings = &project.settings;
-            let mut named = Named::in_commands(&settings.setup, project.workspace_path());
-            // A database makes its first data from these, and that data is kept.
-            let given = settings.services.values().flat_map(|service| service.files.values());
-            named.folders.extend(given.map(|path| without_dots(path)));
-            let folder = Folder::open(&workspace).about(&workspace)?;
             let mut digests = Vec::new();
             for (path, node) in files.iter().filter(|(path, _)| is_manifest(path) || named.has(path)) {
                 let name = path.to_string_lossy();
@@ -77,8 +87,10 @@ impl Sources {
             let launch = settings.launch(&project.secrets)?;
             let services: Vec<_> =
                 settings.services.iter().filter(|(_, service)| service.image.is_some()).collect();
+            let mounts = Vec::from_iter(settings.mounts.iter().map(|mount| (&mount.host, &mount.container)));
             let circumstances = json!([
-                image,
+                image_ids,
+                mounts,
                 launch.environment,
                 launch.directory,
                 settings.security.isolation().profile,
@@ -103,11 +115,11 @@ struct Named {
 
 impl Named {
     fn in_commands(commands: &[String], workspace: &str) -> Self {
-        let parts = |each: char| each.is_whitespace() || "<>|&;()'\"=`".contains(each);
+        let parts = |each: char| each.is_whitespace() || "<>|&;()[]'\"=`".contains(each);
         let mut named = Self::default();
         let mut previous = "";
         for word in commands.iter().flat_map(|command| command.split(parts)).filter(|word| !word.is_empty()) {
-            let path = without_dots(Path::new(word).strip_prefix(workspace).unwrap_or(Path::new(word)));
+            let path = without_start(Path::new(word).strip_prefix(workspace).unwrap_or(Path::new(word)));
             if word.contains(['*', '?']) {
                 named.patterns.extend(Pattern::new(&path.to_string_lossy()));
             } else if word.contains('/') && !PLACE_WORDS.contains(&previous) && path.file_name().is_some() {
@@ -130,8 +142,12 @@ impl Named {
     }
 }
 
-fn without_dots(path: &Path) -> PathBuf {
-    path.iter().skip_while(|part| *part == "." || *part == "..").collect()
+/// Without what says where it starts, such as `./` or `$PWD/`.
+fn without_start(path: &Path) -> PathBuf {
+    let is_start = |part: &&OsStr| {
+        ["/", ".", ".."].iter().any(|it| part == it) || part.as_encoded_bytes().starts_with(b"$")
+    };
+    path.iter().skip_while(is_start).collect()
 }
 
 fn is_manifest(path: &Path) -> bool {
@@ -151,12 +167,11 @@ mod tests {
     fn manifests_and_what_the_commands_name_count() {
         let commands = [
             "cd ./web && sh ./tools/init.sh --seed=/workspace/db/seed.sql",
-            "pip install ./lib -e ./live ./ && cat db/*.up; make test",
+            "pip install './lib[dev]' -e ./live ./ && cat db/*.up; make test; sh $PWD/a.sh $(pwd)/b.sh",
         ];
         let named = Named::in_commands(&commands.map(str::to_owned), "/workspace");
         let counts = |path: &&str| is_manifest(Path::new(path)) || named.has(Path::new(path));
-        let inputs =
-            "web/tools/init.sh db/seed.sql db/1.up lib/a/b.py a/package.json uv.lock requirements/dev.txt";
+        let inputs = "a.sh b.sh web/tools/init.sh db/seed.sql db/1.up lib/a/b.py a/package.json uv.lock requirements/dev.txt";
         let others = "web/app.js init.sh README.md db/1.down live/a.py test/a.py";
         let counted: Vec<_> = inputs.split(' ').chain(others.split(' ')).filter(counts).collect();
         assert_eq!(counted.join(" "), inputs);

@@ -9,7 +9,7 @@ mod outputs;
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use dsh_backend::Progress;
 use dsh_base::files::{self, About};
@@ -25,9 +25,10 @@ use outputs::Kept;
 use serde_json::json;
 
 use crate::Keeper;
-use crate::requests::{self, AfterStop};
+use crate::requests::{self, AfterStop, ServiceReport};
 
 const SHOWN_LINES: usize = 15;
+const SERVICES_PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 /// Makes sure that there is a result for the project's next container. With `afresh` its files are looked at again, and a
 /// failure changes nothing. Otherwise it is noted, and the project goes on without a set-up.
@@ -52,8 +53,12 @@ pub async fn prepare(project: &Project, afresh: bool, progress: Progress<'_>) ->
         }
     }
     let applied = Setup::last(project)?.and_then(|last| last.applied);
-    let image = images.get(&project.data, project.settings.image(), progress).await?.id;
-    let sources = key::Sources::of(project, applied.as_deref(), image).await?;
+    let of_services = project.settings.services.values().filter_map(|service| service.image.as_deref());
+    let mut image_ids = Vec::new();
+    for image in Vec::from_iter(of_services.chain([project.settings.image()])) {
+        image_ids.push(images.get(&project.data, image, progress).await?.id);
+    }
+    let sources = key::Sources::of(project, applied.as_deref(), image_ids).await?;
     let key = sources.key.clone();
     let folder = Setup::folder(project, &key);
     make_private(&folder.with_file_name(""))?;
@@ -164,6 +169,7 @@ async fn make(
             }
             progress(fault.message.lines().next().unwrap_or_default());
         }
+        await_first_data(&scratch, &keeper, progress).await?;
         let commands = &project.settings.setup;
         for (index, command) in commands.iter().enumerate() {
             let step = format!("step {} of {}", index + 1, commands.len());
@@ -187,6 +193,29 @@ async fn make(
     };
     let made = work.await;
     remove_scratch(project).await.and(made)
+}
+
+/// A database that is kept half filled never finishes, so the commands wait longer than a project's first does.
+async fn await_first_data(scratch: &Project, keeper: &Keeper, progress: Progress<'_>) -> Result<()> {
+    let services = &scratch.settings.services;
+    let is_busy = |report: &ServiceReport| match &*report.state {
+        "running" => services.get(&report.name).is_some_and(|service| service.once),
+        state => state == "starting",
+    };
+    let started = Instant::now();
+    while !services.is_empty()
+        && let Some(ServiceReport { name, log, .. }) =
+            keeper.call(requests::ListServices {}).await?.into_iter().find(is_busy)
+    {
+        if started.elapsed() > SERVICES_PATIENCE {
+            return Err(Fault::failed(format!(
+                "The set-up waited ten minutes for the service {name}. If it is ready, give it a `health` that says so.\n{log}"
+            )));
+        }
+        progress(&format!("Set-up: waiting for the service {name}"));
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    Ok(())
 }
 
 /// Fails with how it ended, and the end of what it printed.

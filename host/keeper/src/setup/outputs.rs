@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::key::Sources;
 
 /// In a result's folder. It has only what was made or changed.
-const WORKSPACE: &str = "workspace";
+pub const WORKSPACE: &str = "workspace";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Kept {
@@ -94,11 +94,13 @@ pub fn lay_out(sources: &Sources, to: &Path) -> Result<Originals> {
         copier.copy(path, node)?;
         originals.extend(digest_at(&copier.to, path).map(|digest| (path.clone(), digest)));
     }
-    let repository = Path::new(".git");
-    if let Some(node) =
-        copier.from.node(repository).about(repository)?.filter(|node| node.kind == Kind::Folder)
-    {
-        copier.copy(repository, &node)?;
+    let folders = sources.files.iter().flat_map(|(path, _)| path.ancestors().skip(1));
+    for repository in folders.chain([Path::new("")]).map(|it| it.join(".git")).collect::<BTreeSet<_>>() {
+        // A submodule's may be a file. One at the top would lead out of the workspace.
+        let is_usable = |node: &Node| node.kind == Kind::Folder || repository != Path::new(".git");
+        if let Some(node) = copier.from.node(&repository).about(&repository)?.filter(is_usable) {
+            copier.copy(&repository, &node)?;
+        }
     }
     Ok(Originals(originals))
 }
@@ -106,6 +108,9 @@ pub fn lay_out(sources: &Sources, to: &Path) -> Result<Originals> {
 /// Takes the sources out of that workspace again, and moves the rest to the result's folder.
 pub fn keep(workspace: &Path, Originals(originals): Originals, image: String, folder: &Path) -> Result<Kept> {
     let files = Folder::open(workspace).about(workspace)?;
+    if matches!(files.node(Path::new(".git/modules")), Ok(Some(_))) {
+        unlink_submodules(&files)?;
+    }
     let mut kept = Kept { image, ..Kept::default() };
     let folders: HashSet<&Path> = originals.keys().flat_map(|path| path.ancestors().skip(1)).collect();
     let mut waiting = vec![PathBuf::new()];
@@ -130,6 +135,21 @@ pub fn keep(workspace: &Path, Originals(originals): Originals, image: String, fo
     visited.iter().skip(1).rev().for_each(|path| drop(files.edit(path, Edit::Remove)));
     fs::rename(workspace, folder.join(WORKSPACE)).about(workspace)?;
     kept.save(&folder.join(Kept::FILE)).map(|()| kept)
+}
+
+/// Their repositories are in the `.git` that is not kept, and git stops at a file that points to a missing one.
+fn unlink_submodules(files: &Folder) -> Result<()> {
+    let mut waiting = vec![PathBuf::new()];
+    while let Some(folder) = waiting.pop() {
+        for (path, node) in files.list(&folder).unwrap_or_default() {
+            match (path.ends_with(".git"), node.kind) {
+                (true, Kind::File) => files.edit(&path, Edit::Remove).about(&path)?,
+                (false, Kind::Folder) => waiting.push(path),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A cache is replaced whole. Any other file is replaced only if it is as the commands got it, or as the `former` set-up
@@ -200,6 +220,6 @@ pub fn digest(files: &Folder, path: &Path, node: &Node) -> io::Result<String> {
     ))
 }
 
-fn digest_at(files: &Folder, path: &Path) -> Option<String> {
+pub fn digest_at(files: &Folder, path: &Path) -> Option<String> {
     digest(files, path, &files.node(path).ok()??).ok()
 }
