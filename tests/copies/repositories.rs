@@ -1,7 +1,7 @@
 //! Git in a copy, and its commits on the way back.
 
 use crate::assert_has;
-use crate::harness::World;
+use crate::harness::{Backend, World};
 
 #[test]
 pub fn git_works_in_a_copy_of_a_worktree_with_a_submodule_and_gets_no_hook_or_login() {
@@ -17,7 +17,7 @@ pub fn git_works_in_a_copy_of_a_worktree_with_a_submodule_and_gets_no_hook_or_lo
          echo staged > s; git add s; echo 4 >> a; touch untracked x.log wanted.log
          mkdir stray; echo 'gitdir: ../../lib/.git' > stray/.git; rm -f ../ran",
     );
-    if world.backend != crate::harness::Backend::Kubernetes {
+    if world.backend != Backend::Kubernetes {
         assert_has!(world.run(&["create", "w", "--workspace", "app"]).stderr, "linked worktree", "--copy");
     }
     let made = world.run(&["create", "p", "--copy", "app", "--with", "wanted.log"]);
@@ -68,4 +68,16 @@ pub fn a_branch_gets_the_commits_and_nothing_of_the_agent_s_runs_here() {
     world.ok(&["merge", "p", "--yes"]);
     assert_eq!(world.person("git branch --format='%(refname:short)'; grep -c fsmonitor .git/config || true; ls .git/objects | grep -c tmp || true"), "agent/work\nmain\n0\n0\n");
     assert!(!world.path("ran").exists());
+}
+
+#[test]
+fn a_merge_says_whether_the_branch_moved() {
+    let world = World::on(Backend::Native);
+    world.person("git init -qb main; echo 1 > a; git add .; git commit -qm first");
+    world.copy("p", &[]);
+    world.agent("p", "echo 2 > a; git commit -qam second");
+    assert_has!(world.ok(&["merge", "p", "--branch", "one"]), "New commits on the branch one: 1.");
+    assert_has!(world.ok(&["merge", "p", "--branch", "one"]), "the branch one did not move");
+    assert_has!(world.ok(&["merge", "p", "--branch", "two"]), "The branch two now has the commits of p");
+    assert_eq!(world.person("git log --format=%s two"), "second\nfirst\n");
 }

@@ -120,13 +120,16 @@ impl Merge {
     async fn to_branch(&self, scope: &Scope, branch: &str) -> Result<()> {
         let name = &self.project;
         match (scope.merge_branch(branch, self.dry_run).await?, self.dry_run) {
-            (0, _) => say(format_args!(
-                "{name} has no new commits. `dsh merge {name}` brings its files as they are."
+            (None, _) => say(format_args!(
+                "{name} has no new commits, so the branch {branch} did not move. `dsh merge {name}` brings its files as they are."
             )),
-            (count, true) => {
+            (Some(count), true) => {
                 say(format_args!("The branch {branch} would have the commits of {name}: {count}."))
             }
-            (count, false) => {
+            (Some(0), false) => say(format_args!(
+                "The branch {branch} now has the commits of {name}, which other branches had already. Your files are as they were."
+            )),
+            (Some(count), false) => {
                 say(format_args!("New commits on the branch {branch}: {count}. Your files are as they were."))
             }
         }

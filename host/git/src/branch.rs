@@ -57,10 +57,18 @@ impl Branch {
     }
 
     /// Moves it to a commit whose objects are in the pack, or here already. No new commit may have a path that `refuses`
-    /// picks. Returns how many commits were on no branch before.
-    pub fn advance(mut self, pack: &Path, commit: &str, refuses: impl Fn(&Path) -> bool) -> Result<usize> {
+    /// picks. Returns how many commits were on no branch before, or nothing if it is there already.
+    pub fn advance(
+        mut self,
+        pack: &Path,
+        commit: &str,
+        refuses: impl Fn(&Path) -> bool,
+    ) -> Result<Option<usize>> {
         if !is_ref_value(commit) || commit.starts_with("ref") {
             return Err(Fault::failed("The sandbox's git named no commit."));
+        }
+        if self.commit.as_deref() == Some(commit) {
+            return Ok(None);
         }
         let objects = self.found.common_dir().join("objects");
         // `git gc` knows this prefix, and clears away what a kill leaves.
@@ -109,6 +117,6 @@ impl Branch {
         self.view.quarantine = None;
         let old = self.commit.unwrap_or_default();
         self.view.run(&["update-ref", "--no-deref", &self.reference, commit, &old], b"")?;
-        Ok(String::from_utf8_lossy(&count).trim().parse().unwrap_or_default())
+        Ok(Some(String::from_utf8_lossy(&count).trim().parse().unwrap_or_default()))
     }
 }

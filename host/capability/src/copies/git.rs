@@ -35,8 +35,8 @@ impl Scope {
     }
 
     /// Moves a branch of the person's repository to the commit that the project has checked out. Returns how many of its
-    /// commits were on no branch there.
-    pub async fn merge_branch(&self, name: &str, dry_run: bool) -> Result<usize> {
+    /// commits were on no branch there, or nothing if the branch stays as it is.
+    pub async fn merge_branch(&self, name: &str, dry_run: bool) -> Result<Option<usize>> {
         let project = self.project()?.clone();
         project.source()?;
         let Some(folder) = project.original().cloned() else {
@@ -56,7 +56,7 @@ impl Scope {
             let first = sides::merger(&project)?.first_commit()?;
             let count = self.commits_since(first.clone()).await?.len();
             if dry_run || count == 0 {
-                return Ok(count);
+                return Ok((count > 0).then_some(count));
             }
             let mut known = String::new();
             for id in first.iter().chain(&branch.commit) {
@@ -89,7 +89,7 @@ impl Scope {
             .await
         };
         let entry = entry("checkpoints.branch", name, json!({ "dry_run": dry_run }));
-        self.effect(Checkpoints, entry, merge, |count| json!({ "commits": count })).await
+        self.effect(Checkpoints, entry, merge, |count| json!({ "commits": count.unwrap_or_default() })).await
     }
 
     /// At the workspace's top. Returns the start of what it prints.
