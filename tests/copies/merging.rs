@@ -195,6 +195,17 @@ fn a_path_is_hidden_as_a_shell_completes_it_and_a_miss_is_told_of() {
     assert_eq!(world.ok(&["exec", "-p", "p", "find . -type f"]), "./plain\n");
     assert_has!(
         world.run(&["create", "q", "--copy", "app", "--hide", ".evn"]).stderr,
-        "--hide matches no file"
+        "--hide `.evn` matches no file"
     );
+}
+
+#[test]
+fn each_pattern_that_hides_nothing_is_told_of_once() {
+    let world = World::on(Backend::Sqlite);
+    world.person("mkdir keys; touch .env secrets.json keys/a b.pem");
+    let patterns = ["app/.env", "secret.json", "keys/", "*.pem", "b.pem", "!c.pem", "app/absent"];
+    let options = patterns.map(|pattern| ["--hide", pattern]).concat();
+    let said = world.run(&[&["create", "p", "--copy", "app"], &options[..]].concat()).stderr;
+    assert_has!(said, "`secret.json` matches no file", "`app/absent` matches no file");
+    assert_eq!(said.matches("matches no file").count(), 2, "{said}");
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use dsh_base::files::About;
-use dsh_base::{Fault, Result};
+use dsh_base::{Fault, Result, text};
 use dsh_embedded::Storage;
 use dsh_environment::Origin;
 use dsh_import::chuk;
@@ -82,7 +82,7 @@ impl Create {
         let mut settings = origin.as_ref().map(|origin| origin.settings.clone()).unwrap_or_default();
         self.environment.add_setup(&mut settings);
         blueprint.extend(settings);
-        let Self { project, image, workspace, preset, storage, description, example, .. } = self;
+        let Self { project, image, workspace, preset, storage, description, example, hide, .. } = self;
         let has_storage = storage.is_some() || workspace.is_some() || copy.is_some();
         let ignored = preset.map(|name| blueprint.apply_preset(&name, has_storage)).transpose()?;
         blueprint.set("image", image);
@@ -100,10 +100,19 @@ impl Create {
             layout.storage = storage;
         }
 
-        let project = if copy.is_some() {
-            let (project, warnings) =
+        let project = if let Some(copy) = &copy {
+            let (project, report) =
                 scope.create_copy(project.as_str(), &blueprint, console::file_counter()).await?;
-            warnings.iter().for_each(console::warn);
+            report.warnings.iter().for_each(console::warn);
+            for pattern in hide.iter().filter(|pattern| report.unmatched.contains(pattern)) {
+                if from_top(copy, pattern).is_none_or(|twin| report.unmatched.contains(&twin)) {
+                    console::warn(format_args!(
+                        "--hide `{}` matches no file that would be copied. Write it like a line of a .gitignore at the \
+                         folder's top.",
+                        text::glimpse(pattern)
+                    ));
+                }
+            }
             project
         } else {
             scope.create_project(project.as_str(), &blueprint).await?
@@ -184,15 +193,8 @@ impl Create {
                 folder.display()
             )));
         }
-        // A shell completes a path from where it stands, and a pattern starts at the folder's top. Either may be meant.
-        let tops = [std::path::absolute(folder).about(folder)?, real.clone()];
-        let from_top = |pattern: &String| {
-            let path = std::path::absolute(pattern).ok()?;
-            let inside = tops.iter().find_map(|top| path.strip_prefix(top).ok())?;
-            (inside != Path::new(pattern) && inside.file_name().is_some())
-                .then(|| format!("/{}", inside.display()))
-        };
-        let hide = self.hide.iter().cloned().chain(self.hide.iter().filter_map(from_top)).collect();
+        let twins = self.hide.iter().filter_map(|pattern| from_top(folder, pattern));
+        let hide = self.hide.iter().cloned().chain(twins).collect();
         Ok(Some(Source { place: Place::Folder(real), hide, with: self.with.clone() }))
     }
 
@@ -241,4 +243,13 @@ impl Create {
             other => Ok(other.unwrap_or(usual)),
         }
     }
+}
+
+/// A shell completes a path from where it stands, and a pattern starts at the folder's top. Either may be meant, so this
+/// twin is hidden too.
+fn from_top(folder: &Path, pattern: &str) -> Option<String> {
+    let tops = [std::path::absolute(folder), folder.canonicalize()];
+    let path = std::path::absolute(pattern).ok()?;
+    let inside = tops.iter().flatten().find_map(|top| path.strip_prefix(top).ok())?;
+    (inside != Path::new(pattern) && inside.file_name().is_some()).then(|| format!("/{}", inside.display()))
 }

@@ -5,7 +5,6 @@ use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use cap_std::fs::{Dir, Metadata};
 use dsh_base::files::About;
@@ -30,15 +29,23 @@ struct Copied {
     version: String,
 }
 
+/// What the person should hear of a copy.
+#[derive(Debug, Clone)]
+pub struct CopyReport {
+    pub warnings: Vec<String>,
+    /// The patterns to hide that matched nothing.
+    pub unmatched: Vec<String>,
+}
+
 /// Copies the person's folder to an empty one, and writes the base into the folder of the project that is to have it.
-/// `advance` hears of each file's size. Returns warnings.
+/// `advance` hears of each file's size.
 pub fn copy_folder(
     from: &Path,
     to: &Path,
     project_folder: &Path,
     rules: &Rules,
     advance: &(dyn Fn(u64) + Sync),
-) -> Result<Vec<String>> {
+) -> Result<CopyReport> {
     let source = Side::of_folder(from)?;
     let mut warnings = Vec::new();
     let hides = |inside: &Path| rules.hides(inside);
@@ -54,7 +61,7 @@ pub fn copy_folder(
         warnings
             .push(format!("the copy has no git history, since the repository begins at {}.", root.display()));
     }
-    let has_hidden = AtomicBool::new(false);
+    let mut hidden = Vec::new();
     Store::create(project_folder, |store| {
         let walk = Walk {
             side: &source,
@@ -63,25 +70,23 @@ pub fn copy_folder(
             outer: OuterRules::default(),
             enters_caches: true,
         };
-        let inner = walk.run(|visit| {
-            has_hidden.fetch_or(!visit.hidden.is_empty(), Ordering::Relaxed);
+        let visited = walk.run(|visit| {
             if visit.is_ignored && visit.files.is_empty() && visit.cached.is_empty() {
-                return Ok(None);
+                return Ok((None, visit.hidden));
             }
             copy_files(&visit, [from, to], store, advance)?;
             let is_inner = visit.is_repository && !visit.is_ignored && visit.folder.file_name().is_some();
-            if is_inner { copy_repository(&visit.folder) } else { Ok(None) }
+            let warning = if is_inner { copy_repository(&visit.folder)? } else { None };
+            Ok((warning, visit.hidden))
         })?;
-        warnings.extend(inner.into_iter().flatten());
+        for (warning, paths) in visited {
+            warnings.extend(warning);
+            hidden.extend(paths.iter().map(|path| (path.clone(), from.join(path).is_dir())));
+        }
         store.set_mark(OuterRules::MARK, Some(OuterRules::of(&source)))?;
         store.set_mark(HEAD_MARK, review::head(&Side::of_folder(to)?))
     })?;
-    if rules.hides_any() && !has_hidden.into_inner() {
-        warnings.push(
-            "--hide matches no file. Write it like a line of a .gitignore at the folder's top.".to_owned(),
-        );
-    }
-    Ok(warnings)
+    Ok(CopyReport { warnings, unmatched: rules.unmatched(&hidden)? })
 }
 
 fn copy_files(visit: &Visit, tops: [&Path; 2], store: &Store, advance: &(dyn Fn(u64) + Sync)) -> Result<()> {

@@ -38,7 +38,7 @@ mod walk;
 use std::path::PathBuf;
 
 pub use changes::Change;
-pub use copy::{begin_base, copy_folder};
+pub use copy::{CopyReport, begin_base, copy_folder};
 pub use merger::{Merger, Outcome, Request, Written, follow_restore, interrupted};
 pub use review::{Review, ReviewedFile};
 pub use rules::Rules;

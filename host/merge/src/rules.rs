@@ -1,6 +1,6 @@
 //! Which paths count, by the operator's patterns.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dsh_base::{Fault, Result, text};
 use dsh_project::Source;
@@ -11,6 +11,7 @@ const MAX_PATTERNS: usize = 1000;
 
 pub struct Rules {
     hide: Gitignore,
+    hide_patterns: Vec<String>,
     with: Gitignore,
     with_patterns: Vec<String>,
     /// Says what a cache is.
@@ -20,8 +21,9 @@ pub struct Rules {
 impl Rules {
     pub fn new(source: Option<&Source>, policy: CheckpointPolicy) -> Result<Self> {
         let with_patterns = source.map(|source| source.with.clone()).unwrap_or_default();
-        let hide = patterns("--hide", source.map_or(&[], |source| &source.hide))?;
-        Ok(Self { hide, with: patterns("--with", &with_patterns)?, with_patterns, policy })
+        let hide_patterns = source.map(|source| source.hide.clone()).unwrap_or_default();
+        let hide = patterns("--hide", &hide_patterns)?;
+        Ok(Self { hide, hide_patterns, with: patterns("--with", &with_patterns)?, with_patterns, policy })
     }
 
     pub fn hides_any(&self) -> bool {
@@ -35,6 +37,19 @@ impl Rules {
 
     pub fn hides_itself(&self, path: &Path, is_folder: bool) -> bool {
         self.hide.matched(path, is_folder).is_ignore()
+    }
+
+    /// The patterns that hide none of these paths, each of which comes with whether it is a folder. An exception is
+    /// not meant to hide any.
+    pub(crate) fn unmatched(&self, hidden: &[(PathBuf, bool)]) -> Result<Vec<String>> {
+        let mut unmatched = Vec::new();
+        for pattern in self.hide_patterns.iter().filter(|pattern| !pattern.starts_with('!')) {
+            let alone = patterns("--hide", std::slice::from_ref(pattern))?;
+            if !hidden.iter().any(|(path, is_folder)| alone.matched(path, *is_folder).is_ignore()) {
+                unmatched.push(pattern.clone());
+            }
+        }
+        Ok(unmatched)
     }
 
     /// Whether it is wanted though git ignores it. Nothing if no pattern speaks of it.

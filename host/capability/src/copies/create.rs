@@ -4,7 +4,7 @@ use std::fs;
 
 use dsh_base::files::About;
 use dsh_base::{Fault, Result, blocking};
-use dsh_merge::Rules;
+use dsh_merge::{CopyReport, Rules};
 use dsh_plugin::Capability::Projects;
 use dsh_project::{Blueprint, Draft, FILES_TO_LOAD, Project};
 use serde_json::json;
@@ -13,13 +13,13 @@ use crate::Scope;
 use crate::scope::{done, entry};
 
 impl Scope {
-    /// The blueprint's source is the folder. `advance` hears of each file's size. Also returns warnings.
+    /// The blueprint's source is the folder. `advance` hears of each file's size.
     pub async fn create_copy(
         &self,
         name: &str,
         blueprint: &Blueprint,
         advance: impl Fn(u64) + Send + Sync + 'static,
-    ) -> Result<(Project, Vec<String>)> {
+    ) -> Result<(Project, CopyReport)> {
         let create = async {
             let name = name.parse()?;
             dsh_backend::probe(&self.call.config, blueprint).await?;
@@ -31,11 +31,7 @@ impl Scope {
         self.effect(Projects, entry("projects.create", name, json!({ "copy": true })), create, done).await
     }
 
-    async fn fill(
-        &self,
-        draft: &Draft,
-        advance: impl Fn(u64) + Send + Sync + 'static,
-    ) -> Result<Vec<String>> {
+    async fn fill(&self, draft: &Draft, advance: impl Fn(u64) + Send + Sync + 'static) -> Result<CopyReport> {
         let project = &draft.project;
         let rules = Rules::new(Some(project.source()?), self.call.config.checkpoints.clone())?;
         let from = project.original().ok_or_else(|| Fault::invalid("There is no folder to copy."))?.clone();
