@@ -3,6 +3,7 @@
 mod building;
 mod devcontainers;
 mod host_knowledge;
+mod rebuilding;
 pub mod services;
 mod setup;
 mod web_application;

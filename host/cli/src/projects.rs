@@ -80,8 +80,12 @@ impl Rebuild {
             None => None,
         };
         let mut given = origin.as_ref().map(|origin| origin.settings.clone()).unwrap_or_default();
-        self.environment.add_setup(&mut given);
-        let former = former.filter(|_| origin.is_some()).map(|former| former.settings).unwrap_or_default();
+        let former = former.map(|former| former.settings).unwrap_or_default();
+        let setup = self.setup(&project.settings.setup, &former, origin.as_ref());
+        if !setup.is_empty() {
+            given.insert("setup".to_owned(), setup.into());
+        }
+        let former = if origin.is_some() { former } else { toml::Table::new() };
 
         // The old container stays if the new one could not be made, and so do its settings.
         let path = project.settings_path();
@@ -103,6 +107,29 @@ impl Rebuild {
         origin.map(|origin| origin.note(&project)).transpose()?;
         operator.scope(Some(project))?.discard_sandbox().await?;
         start(operator, name).await
+    }
+
+    /// The commands of the repository's files, then the operator's own. Each part stays unless it is given anew.
+    /// `former` is what the files gave before. Empty if neither part is given.
+    fn setup(&self, present: &[String], former: &toml::Table, origin: Option<&Origin>) -> Vec<toml::Value> {
+        let commands = |settings: &toml::Table| {
+            settings.get("setup").and_then(toml::Value::as_array).cloned().unwrap_or_default()
+        };
+        let mut options = toml::Table::new();
+        self.environment.add_setup(&mut options);
+        if origin.is_none() && options.is_empty() {
+            return Vec::new();
+        }
+        let mut own: Vec<toml::Value> = present.iter().map(|command| command.as_str().into()).collect();
+        let mut from_files = Vec::new();
+        for command in commands(former) {
+            if let Some(place) = own.iter().position(|it| *it == command) {
+                from_files.push(own.remove(place));
+            }
+        }
+        let from_files = origin.map_or(from_files, |origin| commands(&origin.settings));
+        let own = if options.is_empty() { own } else { commands(&options) };
+        [from_files, own].concat()
     }
 }
 
