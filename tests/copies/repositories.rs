@@ -81,3 +81,28 @@ fn a_merge_says_whether_the_branch_moved() {
     assert_has!(world.ok(&["merge", "p", "--branch", "two"]), "The branch two now has the commits of p");
     assert_eq!(world.person("git log --format=%s two"), "second\nfirst\n");
 }
+
+#[test]
+fn removing_warns_of_commits_that_the_files_do_not_show() {
+    let world = World::on(Backend::Native);
+    world.person("git init -qb main; echo 1 > a; git add .; git commit -qm first; git branch old");
+    world.copy("p", &[]);
+    world.person("echo 9 > b; git add .; git commit -qm later; git branch -f old");
+    let question = |project: &str| world.fails(&["rm", project, "--delete-workspace"]);
+    assert!(!question("p").contains("may lack"));
+
+    world
+        .agent("p", "git checkout -qb new/feature; echo 2 > a; git commit -qam second; git checkout -q main");
+    assert_has!(question("p"), "may lack: the branch new/feature.", "dsh merge p --branch NAME");
+    world.agent("p", "git pack-refs --all; echo 3 > a; git stash -q");
+    assert_has!(question("p"), "may lack: the branch new/feature, the stash.");
+
+    world.agent("p", "git checkout -q new/feature");
+    world.ok(&["merge", "p", "--branch", "saved"]);
+    assert_has!(question("p"), "may lack: the stash.");
+
+    world.ok(&["fork", "p", "try"]);
+    assert!(!question("try").contains("may lack"));
+    world.agent("try", "git checkout -q --detach; git commit -q --allow-empty -m third");
+    assert_has!(question("try"), "may lack: a detached HEAD.");
+}

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use dsh_base::{Fault, Result, files};
+use dsh_base::{Fault, Result, files, text};
 use dsh_embedded::Storage;
 use dsh_environment::Origin;
 use dsh_merge::{Selection, patch};
@@ -198,21 +198,37 @@ async fn warn_of_unmerged_work(operator: &Operator, project: &Project) {
     if project.record.source.is_none() {
         return;
     }
-    let review = async { operator.scope(Some(project.clone()))?.review_files(Selection::All, 0).await };
-    match review.await.map(|review| review.files) {
-        Ok(files) if files.is_empty() => {}
-        Ok(files) => {
-            let names: Vec<_> = files.iter().take(5).map(|file| patch::name(&file.change.path)).collect();
-            let more = if files.len() > names.len() {
-                format!(" and {} more", files.len() - names.len())
-            } else {
-                String::new()
-            };
-            console::warn(format_args!(
-                "{name} has unmerged work: {}{more}. Once it is removed, `dsh merge {name}` cannot bring that back.",
-                names.join(", ")
-            ));
-        }
-        Err(fault) => console::warn(format_args!("{name} may have unmerged work. {fault}")),
+    if let Err(fault) = compare_with_source(operator, project).await {
+        console::warn(format_args!("{name} may have unmerged work. {fault}"));
+    }
+}
+
+async fn compare_with_source(operator: &Operator, project: &Project) -> Result<()> {
+    let name = &project.name;
+    let scope = operator.scope(Some(project.clone()))?;
+    let files = scope.review_files(Selection::All, 0).await?.files;
+    if !files.is_empty() {
+        console::warn(format_args!(
+            "{name} has unmerged work: {}. Once it is removed, `dsh merge {name}` cannot bring that back.",
+            first_few(&files, |file| patch::name(&file.change.path))
+        ));
+    }
+    let tips = scope.unmerged_tips().await?;
+    if !tips.is_empty() {
+        let option = if project.original().is_some() { " --branch NAME" } else { "" };
+        console::warn(format_args!(
+            "{name} has commits that its source may lack: {}. To keep the work of one, push it, or check it out in \
+             {name} and run `dsh merge {name}{option}`. For a stash, `git stash pop` there and run `dsh merge {name}`.",
+            first_few(&tips, |tip| text::glimpse(tip))
+        ));
+    }
+    Ok(())
+}
+
+fn first_few<T>(all: &[T], name: impl Fn(&T) -> String) -> String {
+    let names: Vec<_> = all.iter().take(5).map(name).collect();
+    match all.len() - names.len() {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
     }
 }

@@ -1,6 +1,7 @@
 //! Bringing commits from a sandbox into the person's repository, as a fetch from a stranger would: every object is
 //! checked before any is let in, and only a branch that nobody has checked out moves, and only forwards.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -119,4 +120,13 @@ impl Branch {
         self.view.run(&["update-ref", "--no-deref", &self.reference, commit, &old], b"")?;
         Ok(Some(String::from_utf8_lossy(&count).trim().parse().unwrap_or_default()))
     }
+}
+
+/// Those of these commits that the repository in the person's folder has, if there is one.
+pub fn known_commits<'a>(folder: &Path, ids: impl Iterator<Item = &'a String>) -> Result<BTreeSet<String>> {
+    let Some(found) = Found::at(folder) else { return Ok(BTreeSet::new()) };
+    let lines: String = ids.flat_map(|id| [id.as_str(), "\n"]).collect();
+    let listed = View::of(&found)?.run(&["cat-file", "--batch-check"], lines.as_bytes())?;
+    let listed = String::from_utf8_lossy(&listed);
+    Ok(listed.lines().filter_map(|line| Some(line.split_once(" commit ")?.0.to_owned())).collect())
 }

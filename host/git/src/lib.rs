@@ -19,11 +19,11 @@ mod side;
 mod view;
 mod warnings;
 
-pub use branch::Branch;
+pub use branch::{Branch, known_commits};
 pub use copy::copy_repository;
 pub use discover::{Found, obeyed_in, read_file};
 pub use guard::{Guard, Repository, guarded_binds};
 pub use mirror::{Mirror, Report};
-pub use refs::head;
+pub use refs::{head, tips};
 pub use view::identity;
 pub use warnings::warnings;

@@ -87,3 +87,23 @@ pub fn head(text_of: impl Fn(&str) -> Option<String>) -> Option<String> {
     };
     Some(value.trim().to_owned()).filter(|id| !id.starts_with("ref") && is_ref_value(id))
 }
+
+/// The commits at which work may be kept, by how a sentence names them: the branches, the stash and a detached HEAD.
+/// `loose` names the files in `refs/heads`, and `text_of` is as for [`head`].
+pub fn tips(loose: &[String], text_of: impl Fn(&str) -> Option<String>) -> BTreeMap<String, String> {
+    let packed = text_of(PACKED).unwrap_or_default();
+    let packed =
+        packed.lines().filter_map(|line| line.split_once(' ')).map(|(id, name)| (name, id.to_owned()));
+    let loose = loose.iter().map(String::as_str).chain(["HEAD", "refs/stash"]);
+    let loose = loose.filter_map(|name| Some((name, text_of(name)?.trim().to_owned())));
+    let all = packed.chain(loose).filter(|(_, id)| !id.starts_with("ref") && is_ref_value(id));
+    all.filter_map(|(name, id)| {
+        let label = match name {
+            "HEAD" => "a detached HEAD".to_owned(),
+            "refs/stash" => "the stash".to_owned(),
+            _ => format!("the branch {}", name.strip_prefix("refs/heads/")?),
+        };
+        Some((label, id))
+    })
+    .collect()
+}

@@ -40,7 +40,7 @@ use std::path::PathBuf;
 pub use changes::Change;
 pub use copy::{CopyReport, begin_base, copy_folder};
 pub use merger::{Merger, Outcome, Request, Written, follow_restore, interrupted};
-pub use review::{Review, ReviewedFile};
+pub use review::{Review, ReviewedFile, tips};
 pub use rules::Rules;
 pub use selection::Selection;
 pub use side::{Role, Side};

@@ -1,8 +1,10 @@
 //! What a project has changed since the base, for somebody to read. It does not look at the source.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use dsh_base::Result;
+use dsh_base::{Fault, Result};
+use dsh_protocol::files::Kind;
 
 use crate::Remark;
 use crate::changes::{Change, Differences, text_of};
@@ -17,6 +19,7 @@ use crate::side::Side;
 pub const HEAD_MARK: &str = "head";
 
 const MAX_REFS_BYTES: u64 = 64 << 20;
+const MAX_LOOSE_BRANCHES: usize = 10_000;
 
 pub struct Review {
     pub files: Vec<ReviewedFile>,
@@ -91,7 +94,30 @@ impl Merger {
 
 /// The commit that is checked out at a side's top, if its files say so plainly.
 pub fn head(side: &Side<'_>) -> Option<String> {
-    dsh_git::head(|name| {
-        String::from_utf8(side.small_file(&Path::new(".git").join(name), MAX_REFS_BYTES)?).ok()
-    })
+    dsh_git::head(|name| git_text(side, name))
+}
+
+/// Those of the repository at a side's top, as [`dsh_git::tips`] gives them.
+pub fn tips(side: &Side<'_>) -> Result<BTreeMap<String, String>> {
+    let heads = PathBuf::from(".git/refs/heads");
+    let has_heads = matches!(side.files.node(&heads), Ok(Some(node)) if node.kind == Kind::Folder);
+    let mut folders = Vec::from_iter(has_heads.then_some(heads));
+    let mut loose = Vec::new();
+    while let Some(folder) = folders.pop() {
+        for (path, node) in side.files.list(&folder).map_err(|error| side.fault(&folder, &error))? {
+            if node.kind == Kind::Folder {
+                folders.push(path);
+            } else {
+                loose.extend(path.to_str().and_then(|path| path.strip_prefix(".git/")).map(str::to_owned));
+            }
+        }
+        if loose.len() + folders.len() > MAX_LOOSE_BRANCHES {
+            return Err(Fault::limit(format!("{} has too many branches to look through.", side.name())));
+        }
+    }
+    Ok(dsh_git::tips(&loose, |name| git_text(side, name)))
+}
+
+fn git_text(side: &Side<'_>, name: &str) -> Option<String> {
+    String::from_utf8(side.small_file(&Path::new(".git").join(name), MAX_REFS_BYTES)?).ok()
 }

@@ -1,6 +1,6 @@
 //! A project's unmerged work, with what the trail and the sandbox's git know about it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use dsh_base::{Fault, Result, blocking, text};
@@ -67,6 +67,33 @@ impl Scope {
         sides::recover_merge(&project).await?;
         let side = sides::open(&project, Role::Project, None).await?;
         blocking(move || sides::merger(&project)?.review(&side, &selection, room)).await
+    }
+
+    /// Names the branches, stash or detached HEAD whose commits the source lacks. No git runs in the project, so this
+    /// too starts no sandbox whose workspace is on the host.
+    pub async fn unmerged_tips(&self) -> Result<Vec<String>> {
+        let project = self.project()?.clone();
+        if !project.record.backend.runs_programs() {
+            return Ok(Vec::new());
+        }
+        let side = sides::open(&project, Role::Project, None).await?;
+        let tips = blocking(move || dsh_merge::tips(&side)).await?;
+        if tips.is_empty() {
+            return Ok(Vec::new());
+        }
+        let source = sides::open(&project, Role::Source, None).await?;
+        blocking(move || {
+            let known: BTreeSet<String> = match project.original() {
+                Some(folder) => dsh_git::known_commits(folder, tips.values())?,
+                // The host's git may not look into a parent's history.
+                None => {
+                    let first = sides::merger(&project)?.first_commit()?;
+                    dsh_merge::tips(&source)?.into_values().chain(first).collect()
+                }
+            };
+            Ok(tips.into_iter().filter(|(_, id)| !known.contains(id)).map(|(name, _)| name).collect())
+        })
+        .await
     }
 
     /// From paths in the sandbox. None means all.
