@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Seek};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -27,11 +27,14 @@ pub fn sparing(mut archive: File, present: File, former: Option<File>, scratch: 
 /// Of each entry's type, and its content or target.
 fn digests(archive: &File) -> io::Result<HashMap<PathBuf, Vec<u8>>> {
     let mut all = HashMap::new();
+    let mut buffer = vec![0; 64 << 10];
     for entry in tar::Archive::new(BufReader::new(archive)).entries()? {
         let mut entry = entry?;
         let mut hasher = Sha256::new_with_prefix([entry.header().entry_type().as_byte()]);
         hasher.update(entry.link_name_bytes().unwrap_or_default());
-        io::copy(&mut entry, &mut hasher)?;
+        while let count @ 1.. = entry.read(&mut buffer)? {
+            hasher.update(&buffer[..count]);
+        }
         all.insert(entry.path()?.into_owned(), hasher.finalize().to_vec());
     }
     Ok(all)
