@@ -36,7 +36,8 @@ fn expand_within(
                 (_, value) => value.unwrap_or_default(),
             };
             rest = &inner[end + 1..];
-        } else if let length @ 1.. = name_length(after) {
+        } else if after.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_') {
+            let length = name_length(after);
             expanded += &value_of(&after[..length]).unwrap_or_default();
             rest = &after[length..];
         } else {
@@ -58,6 +59,7 @@ mod tests {
         };
         assert_eq!(expand("$A.${A}$$A $ ${E:-${N:-x}}${E-y}${A:+z}${N+z}$N$").unwrap(), "a.a$A $ xz$");
         assert_eq!(expand("${N:?set it}").unwrap_err(), "N has no value: set it");
+        assert_eq!(expand("pa$5word").unwrap(), "pa$5word");
         assert!(expand("${A").is_err());
     }
 }
