@@ -41,6 +41,7 @@ impl Images for Engine {
         Ok(Some(ImageFacts {
             id: found.id.unwrap_or_default(),
             user: config.user.filter(|user| !user.is_empty()),
+            entrypoint: config.entrypoint.filter(|words| *words != [""]).unwrap_or_default(),
             variables: config.env.iter().flatten().filter_map(variable).collect(),
             labels: config.labels.into_iter().flatten().collect(),
         }))
@@ -57,7 +58,14 @@ impl Images for Engine {
     }
 
     async fn build(&self, data: &DataDir, build: Build, progress: Progress<'_>) -> Result<String> {
-        let Build { dockerfile, mut context, arguments, target } = build;
+        let Build { mut dockerfile, mut context, mut arguments, target } = build;
+        // The engine has the host's.
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        dockerfile.set_platform(architecture, &mut arguments);
         let certificates = dsh_machine::trusted_certificates();
         let trust = format!("{BUILT}:certificates-{}", &ids::digest(certificates.as_bytes())[..12]);
         // An argument is a variable for the steps that follow, and is not kept in the image.

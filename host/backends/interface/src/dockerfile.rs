@@ -42,6 +42,20 @@ impl Dockerfile {
             .any(|it| ["COPY", "ADD"].contains(&&*it.keyword) && it.flag("--from=").is_none())
     }
 
+    /// Declares and sets those of BuildKit's own arguments that it names, such as `TARGETARCH`.
+    pub fn set_platform(&mut self, architecture: &str, arguments: &mut BTreeMap<String, String>) {
+        let platform = format!("linux/{architecture}");
+        for side in ["BUILD", "TARGET"] {
+            for (part, value) in [("PLATFORM", platform.as_str()), ("OS", "linux"), ("ARCH", architecture)] {
+                let name = format!("{side}{part}");
+                if self.instructions.iter().any(|it| it.rest.contains(&name)) {
+                    self.instructions.insert(0, Instruction::parse(&format!("ARG {name}")));
+                    arguments.entry(name).or_insert_with(|| value.to_owned());
+                }
+            }
+        }
+    }
+
     /// The images that it names, as far as the target.
     pub fn bases(&self, given: &BTreeMap<String, String>, target: Option<&str>) -> Vec<String> {
         let mut arguments = BTreeMap::new();
@@ -155,6 +169,15 @@ mod tests {
         assert_eq!(file.bases(&BTreeMap::new(), None), ["hub/python:3", "tools:1", "other"]);
         assert_eq!(file.bases(&[("V".into(), "4".into())].into(), Some("base")), ["hub/python:4"]);
         assert!(!file.copies_files());
+    }
+
+    #[test]
+    fn the_platform_is_known_unless_it_is_given() {
+        let mut file = Dockerfile::parse("FROM tools:$TARGETOS-$TARGETARCH\nARG BUILDPLATFORM");
+        let mut arguments = BTreeMap::from([("TARGETOS".to_owned(), "given".to_owned())]);
+        file.set_platform("arm64", &mut arguments);
+        assert_eq!(file.bases(&arguments, None), ["tools:given-arm64"]);
+        assert_eq!(Vec::from_iter(arguments.into_values()), ["linux/arm64", "arm64", "given"]);
     }
 
     #[test]

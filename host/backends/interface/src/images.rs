@@ -28,6 +28,7 @@ pub struct Context {
 pub struct ImageFacts {
     pub id: String,
     pub user: Option<String>,
+    pub entrypoint: Vec<String>,
     pub variables: BTreeMap<String, String>,
     pub labels: BTreeMap<String, String>,
 }
