@@ -206,16 +206,15 @@ impl Feature {
                 )
                 .about(path)?;
         }
-        // The builder fills in `${PATH}`, as the specification wants.
+        // The builder fills in `${PATH}`, as the specification wants. Each has a line, so that it sees those before it.
         let quoted =
             |value: String| value.replace('\\', r"\\").replace('"', "\\\"").replace(['\n', '\r'], " ");
         let variable = |(name, value): (&String, &Value)| {
             name.bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-                .then_some(format!(" {name}=\"{}\"", quoted(scalar(value)?)))
+                .then_some(format!("ENV {name}=\"{}\"\n", quoted(scalar(value)?)))
         };
         let variables: String = self.metadata.container_env.iter().filter_map(variable).collect();
-        let variables = if variables.is_empty() { variables } else { format!("ENV{variables}\n") };
         let name = self.name.replace(|it: char| !it.is_ascii_alphanumeric() && !"./:-_@".contains(it), "_");
         Ok(format!(
             "{variables}RUN : feature {name}; cd {FOLDER}/{number} && set -a && . ../users.sh && . ./devcontainer-features.env && set +a \
