@@ -148,7 +148,7 @@ pub async fn show(request: &Request, source: Option<&Source>, data: &DataDir, ye
             return Err(Fault::failed("initializeCommand failed, so nothing was built."));
         }
     }
-    let plan = Plan::read(request, rules()?).await?;
+    let plan = Plan::read(request, rules()?, source.is_some()).await?;
     plan.builds().iter().for_each(say);
     show_terms(&plan.terms(), &Terms::default());
     Ok(plan)

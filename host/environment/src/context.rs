@@ -125,7 +125,10 @@ fn pack(repository: &Repository, top: &Path, ignores: &Ignores, packer: &mut Pac
         let is_ignored = !is_top && (path == Path::new(IGNORE_FILE) || ignores.excludes(&path));
         let mut add = || {
             let metadata = files.symlink_metadata(&place)?;
-            if !is_top && repository.rules.hides_itself(&top.join(&path), metadata.is_dir()) {
+            let inside = top.join(&path);
+            if repository.hides_git(&inside)
+                || (!is_top && repository.rules.hides_itself(&inside, metadata.is_dir()))
+            {
                 Ok(())
             } else if metadata.is_dir() && (!is_ignored || ignores.may_include_within(&path)) {
                 let mut names = files
@@ -170,6 +173,11 @@ impl Ignores {
             let parts =
                 line.trim_start_matches('!').trim().split('/').filter(|part| !["", "."].contains(part));
             let pattern = Vec::from_iter(parts).join("/").replace('{', "[{]").replace('}', "[}]");
+            // Docker's `**.pem` matches at any depth, and globset's `**` does only as a whole name.
+            let pattern = match pattern.strip_prefix("**") {
+                Some(rest) if !rest.starts_with('/') => format!("**/*{}", rest.trim_start_matches('*')),
+                _ => pattern,
+            };
             let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
             globs.add(glob.map_err(|error| {
                 Fault::invalid(format!("{IGNORE_FILE}: `{}`: {}.", text::glimpse(line), error.kind()))

@@ -1,11 +1,11 @@
-//! Files like `.env`, as Compose reads them. Their `$NAME` stands for an earlier line's variable, and never for the host's.
+//! Files like `.env`, as Compose reads them. Their `$NAME` never stands for a variable of the host's.
 
 use std::collections::BTreeMap;
 
 use dsh_base::variables;
 
-pub fn parse_variables(text: &str) -> BTreeMap<String, String> {
-    let mut all = BTreeMap::new();
+/// `$NAME` is looked up in `project`, which is its `.env`, and then in what `all` has so far.
+pub fn add_variables(text: &str, project: &BTreeMap<String, String>, all: &mut BTreeMap<String, String>) {
     let text = text.replace("\r\n", "\n");
     let mut rest = &*text;
     while !rest.is_empty() {
@@ -16,7 +16,8 @@ pub fn parse_variables(text: &str) -> BTreeMap<String, String> {
         };
         let start = rest[name.len() + 1..].trim_start_matches([' ', '\t']);
         let expand = |text: &str| {
-            variables::expand(text, &mut |name| all.get(name).cloned()).unwrap_or(text.to_owned())
+            variables::expand(text, &mut |name| project.get(name).or(all.get(name)).cloned())
+                .unwrap_or(text.to_owned())
         };
         let (value, after) = match quoted(start) {
             Some((literal, after)) if start.starts_with('\'') => (literal.to_owned(), after),
@@ -38,7 +39,6 @@ pub fn parse_variables(text: &str) -> BTreeMap<String, String> {
         all.insert(name.trim().trim_start_matches("export ").trim().to_owned(), value);
         rest = after.split_once('\n').unwrap_or_default().1;
     }
-    all
 }
 
 /// What is between the quotes that the text starts with, over any number of lines, and what follows.
@@ -59,8 +59,11 @@ fn unescape(text: &str) -> String {
 
 #[test]
 fn quotes_end_where_they_close() {
-    let read = parse_variables(
+    let mut read = BTreeMap::new();
+    add_variables(
         "# X=1\r\nA=\"x\" # say \"hi\"\r\nexport B=\"1\r\n\\\"$A\\\\\"\nC='$A'\nD=$A # c\nE=\nF=''",
+        &BTreeMap::new(),
+        &mut read,
     );
     let expected = [("A", "x"), ("B", "1\n\"x\\"), ("C", "$A"), ("D", "x"), ("E", ""), ("F", "")];
     assert_eq!(read, expected.map(|(name, value)| (name.to_owned(), value.to_owned())).into());

@@ -14,7 +14,13 @@ use crate::repository::Repository;
 
 /// In Compose's order of preference.
 pub const COMPOSE_FILES: [&str; 4] =
-    ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"];
+    ["compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml"];
+pub const OVERRIDE_FILES: [&str; 4] = [
+    "compose.override.yml",
+    "compose.override.yaml",
+    "docker-compose.override.yml",
+    "docker-compose.override.yaml",
+];
 pub const DOCKERFILES: [&str; 2] = ["Dockerfile", "Containerfile"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use dsh_backend::images::{Build, ImageFacts, Images};
 use dsh_base::{Fault, Result, text, user_files};
 use dsh_data::DataDir;
 use dsh_merge::Rules;
-use dsh_settings::DEFAULT_IMAGE;
+use dsh_settings::{Command, DEFAULT_IMAGE};
 
 use crate::compose::Compose;
 use crate::context;
@@ -27,8 +27,10 @@ pub struct Plan {
     pub(crate) terms: Terms,
     pub(crate) build: Option<Build>,
     pub(crate) service_builds: BTreeMap<String, Build>,
+    /// The service in the sandbox whose command is to follow the image's entry point.
+    pub(crate) takes_entrypoint: Option<String>,
     devcontainer: Option<Devcontainer>,
-    features: Vec<Feature>,
+    pub(crate) features: Vec<Feature>,
     files: BTreeMap<PathBuf, String>,
 }
 
@@ -57,8 +59,8 @@ impl Plan {
     }
 
     /// It gets a dev container's features too, which may take the network.
-    pub async fn read(request: &Request, rules: Rules) -> Result<Self> {
-        let repository = Repository::open(&request.repository, rules)?;
+    pub async fn read(request: &Request, rules: Rules, is_copy: bool) -> Result<Self> {
+        let repository = Repository { is_copy, ..Repository::open(&request.repository, rules)? };
         let mut plan = Self::read_files(&repository, request)?;
         if let Some(file) = &plan.devcontainer {
             plan.features = features::get_all(&repository, file, &mut plan.terms).await?;
@@ -91,15 +93,15 @@ impl Plan {
             }
             Kind::Compose => {
                 let file = file_of(repository, request)?;
-                let overriding = file
-                    .with_extension(format!("override.{}", file.extension().unwrap_or_default().display()));
-                let overriding = (request.file.is_none() && repository.resolve(&overriding)?.is_some())
-                    .then_some(overriding);
-                let compose = Compose::read(
-                    repository,
-                    &Vec::from_iter([file].into_iter().chain(overriding)),
-                    &mut plan.terms,
-                )?;
+                let mut files = vec![file.clone()];
+                for name in origin::OVERRIDE_FILES {
+                    let overriding = file.with_file_name(name);
+                    if request.file.is_none() && repository.resolve(&overriding)?.is_some() {
+                        files.push(overriding);
+                        break;
+                    }
+                }
+                let compose = Compose::read(repository, &files, &mut plan.terms)?;
                 compose.apply(
                     request.service.clone().or(compose.likely_main()).as_deref(),
                     true,
@@ -135,6 +137,11 @@ impl Plan {
 
     pub(crate) fn terms_on(&self, image: Option<&ImageFacts>) -> Terms {
         let mut terms = self.terms.clone();
+        if let Some((name, image)) = self.takes_entrypoint.as_ref().zip(image)
+            && let Some(command) = terms.services.get_mut(name).and_then(|service| service.command.as_mut())
+        {
+            *command = Command::Words([image.entrypoint.clone(), command.words()].concat());
+        }
         if let Some(file) = &self.devcontainer {
             let label = image.and_then(|image| image.labels.get(metadata::LABEL));
             let mut all = label.map(|label| Metadata::of_label(label)).unwrap_or_default();
@@ -210,6 +217,11 @@ impl Plan {
         if terms.user.take().is_some() {
             terms.leave_out("its user, which this backend cannot change");
         }
+        if let Some(name) = &self.takes_entrypoint {
+            terms.leave_out(format!(
+                "any entry point of the image, in the service {name}. Give it an `entrypoint`"
+            ));
+        }
         terms
     }
 
@@ -226,9 +238,12 @@ impl Plan {
         if let Some(build) = self.build.take() {
             self.terms.image = Some(images.build(data, build, progress).await?);
         }
-        let Some(file) = &self.devcontainer else { return Ok(self.terms()) };
+        if self.devcontainer.is_none() && self.takes_entrypoint.is_none() {
+            return Ok(self.terms());
+        }
         let base = self.terms.image.clone().unwrap_or(DEFAULT_IMAGE.to_owned());
         let mut facts = images.get(data, &base, progress).await?;
+        let Some(file) = &self.devcontainer else { return Ok(self.terms_on(Some(&facts))) };
         let user = self.terms_on(Some(&facts)).user;
         if user.is_some() || !self.features.is_empty() {
             let container_user =

@@ -17,6 +17,8 @@ pub struct Repository {
     pub root: PathBuf,
     pub folder: Dir,
     pub rules: Rules,
+    /// Whether the project has a copy of it. Then every `.git` is hidden, for its logins and stashes.
+    pub is_copy: bool,
     /// The digest of each file that says what the environment is.
     pub read: RefCell<BTreeMap<PathBuf, String>>,
 }
@@ -25,7 +27,7 @@ impl Repository {
     pub fn open(root: &Path, rules: Rules) -> Result<Self> {
         let root = root.canonicalize().about(root)?;
         let folder = Dir::open_ambient_dir(&root, cap_std::ambient_authority()).about(&root)?;
-        Ok(Self { root, folder, rules, read: RefCell::default() })
+        Ok(Self { root, folder, rules, is_copy: false, read: RefCell::default() })
     }
 
     /// Of a path that a file in the folder `base` names, by its text alone. Nothing if it is outside.
@@ -45,12 +47,26 @@ impl Repository {
         self.place(base, &path).ok_or_else(|| self.outside(&self.absolute(base, &path)))
     }
 
+    fn hides(&self, path: &Path) -> bool {
+        self.hides_git(path) || self.rules.hides(path)
+    }
+
+    pub fn hides_git(&self, path: &Path) -> bool {
+        self.is_copy && path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+    }
+
+    /// Whether it is there, and hidden.
+    pub fn is_hidden(&self, path: &Path) -> bool {
+        let found = self.folder.symlink_metadata(Path::new(".").join(path));
+        found.is_ok_and(|found| self.hides(path) || self.rules.hides_itself(path, found.is_dir()))
+    }
+
     /// With no symlink in it. Nothing if it is missing or hidden.
     pub fn resolve(&self, path: &Path) -> Result<Option<PathBuf>> {
         match self.folder.canonicalize(Path::new(".").join(path)) {
-            Ok(real) => Ok(self
-                .place(Path::new(""), real)
-                .filter(|real| !self.rules.hides(real) && !self.rules.hides(path))),
+            Ok(real) => {
+                Ok(self.place(Path::new(""), real).filter(|real| !self.hides(real) && !self.hides(path)))
+            }
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 Ok(None)
             }

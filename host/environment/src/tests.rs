@@ -12,6 +12,7 @@ use dsh_merge::Rules;
 use dsh_project::{Place, Source};
 use tempfile::TempDir;
 
+use crate::context::Packer;
 use crate::{Kind, Plan, Request};
 
 struct Folder(TempDir);
@@ -26,7 +27,7 @@ impl Folder {
         Self(top)
     }
 
-    /// `.secret` is hidden.
+    /// For a copy, in which `.secret` is hidden.
     fn plan(&self, kind: Kind, allowed: &[&str]) -> Result<Plan> {
         let root = self.0.path().join("app").canonicalize().unwrap();
         let source =
@@ -37,7 +38,7 @@ impl Folder {
         };
         let rules = Rules::new(Some(&source), Default::default())?;
         let Poll::Ready(plan) =
-            pin!(Plan::read(&request, rules)).poll(&mut Context::from_waker(Waker::noop()))
+            pin!(Plan::read(&request, rules, true)).poll(&mut Context::from_waker(Waker::noop()))
         else {
             panic!()
         };
@@ -173,9 +174,19 @@ fn a_compose_file_gives_a_sandbox_and_services() {
 
 #[test]
 fn a_build_gets_what_dockerignore_leaves_and_nothing_hidden() {
-    let ignores = "\u{feff}# Not these\r\n*.log\r\n/out/\r\n**/cache\r\n!out/keep*\r\n";
-    let names =
-        ["a.log", "d/a.log", "d/cache/x", "d/.secret", "out/x", "out/keep.txt"].map(|name| (name, ""));
+    let ignores = "\u{feff}# Not these\r\n*.log\r\n/out/\r\n**/cache\r\n**.pem\r\n!out/keep*\r\n";
+    let names = [
+        "a.log",
+        "d/a.log",
+        "d/cache/x",
+        "d/.secret",
+        "d/a.pem",
+        ".git/config",
+        "d/.git",
+        "out/x",
+        "out/keep.txt",
+    ]
+    .map(|name| (name, ""));
     let folder = Folder::with(
         &[&[("Dockerfile", "FROM a\nCOPY . ."), (".dockerignore", ignores)], &names[..]].concat(),
     );
@@ -270,4 +281,98 @@ fn a_dev_container_that_counts_on_the_usual_place_gets_it() {
         let plan = Folder::with(&[(".devcontainer.json", &file)]).plan(Kind::Devcontainer, &[]).unwrap();
         assert_eq!(plan.terms().workspace(), place);
     }
+}
+
+#[test]
+fn an_override_file_is_merged_whatever_the_forms() {
+    let compose = "services:
+  api: {build: ./api, env_file: a.env, depends_on: {seed: {condition: service_completed_successfully}}, volumes: ['a:/a']}
+  seed: {image: s, user: me, environment: [OLD=1], volumes: ['a:/a']}
+  build: {image: b}";
+    let overriding = "services:
+  api: {build: {target: dev}, env_file: b.env, depends_on: [build], volumes: ['./a.env:/a']}
+  seed:
+    user: !reset null
+    environment: !override [NEW=1]
+    volumes: !reset []";
+    let folder = Folder::with(&[
+        ("compose.yaml", compose),
+        ("docker-compose.override.yml", overriding),
+        ("api/Dockerfile", "FROM a"),
+        (".env", "TOP=top"),
+        ("a.env", "A=$TOP"),
+        ("b.env", "B=${A}pa$5word"),
+    ]);
+    let plan = folder.plan(Kind::Compose, &[]).unwrap();
+    assert_eq!(plan.service_builds["api"].target.as_deref(), Some("dev"));
+    let expected = toml::toml! {
+        [services]
+        seed = { image = "s", once = true, environment = { NEW = "1" } }
+        build = { image = "b" }
+        [services.api]
+        environment = { A = "top", B = "toppa$5word" }
+        after = ["seed", "build"]
+        files = { "/a" = "a.env" }
+    };
+    assert_eq!(plan.terms().settings(), expected);
+}
+
+#[test]
+fn a_built_image_is_shared_and_keeps_its_entry_point() {
+    let compose = "services:
+  tools: {image: t, profiles: [tools], volumes: ['.:/tools']}
+  web: {build: ., image: myapp, volumes: ['.:/app'], command: serve}
+  worker: {image: 'myapp:latest'}
+  db: {image: d}";
+    let folder =
+        Folder::with(&[("compose.yaml", compose), ("Dockerfile", "FROM a"), (".env/bin/python", "")]);
+    let plan = folder.plan(Kind::Compose, &[]).unwrap();
+    assert_eq!(Vec::from_iter(plan.service_builds.keys()), ["worker"]);
+    let image = ImageFacts { entrypoint: vec!["manage".to_owned()], ..Default::default() };
+    let terms = plan.terms_on(Some(&image));
+    assert_eq!(terms.workspace(), "/app");
+    assert_eq!(terms.services["web"].what(), "manage serve");
+}
+
+#[test]
+fn what_a_service_will_lack_is_named() {
+    let compose = "services: {db: {image: d, restart: on-failure, volumes: ['./.secret:/s', './certs:/c', './sql:/i']}}";
+    let folder = Folder::with(&[
+        ("compose.yaml", compose),
+        (".git/HEAD", ""),
+        (".gitignore", "certs"),
+        (".secret", ""),
+        ("certs/a", ""),
+        ("sql/a", ""),
+    ]);
+    let terms = folder.plan(Kind::Compose, &[]).unwrap().terms();
+    assert!(!terms.services["db"].once && terms.services["db"].data.is_none());
+    let parts = [".secret in the service db, which is hidden", "`restart` of the service db", "--with certs"];
+    assert_eq!(terms.left_out.len(), parts.len(), "{:?}", terms.left_out);
+    for (warning, part) in terms.left_out.iter().zip(parts) {
+        assert!(warning.contains(part), "{part} is not in {warning}");
+    }
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    for (compose, cause) in [
+        ("services: {a: {extends: b}}", "does not follow `extends`"),
+        ("services: {a: {image: '${PW:?}'}}", "PW has no value. .env does not set it. `--allow env:PW`"),
+    ] {
+        let refusal = Folder::with(&[("compose.yaml", compose)]).refusal(Kind::Compose);
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn a_features_variables_see_those_before_them() {
+    let folder = Folder::with(&[
+        (".devcontainer.json", r#"{"features": {"./f": {}}}"#),
+        ("f/devcontainer-feature.json", r#"{"containerEnv": {"TOP": "/go", "PATH": "${TOP}/bin"}}"#),
+        ("f/install.sh", ""),
+    ]);
+    let plan = folder.plan(Kind::Devcontainer, &[]).unwrap();
+    let steps = plan.features[0].pack(0, &mut Packer::new().unwrap()).unwrap();
+    assert!(steps.starts_with("ENV TOP=\"/go\"\nENV PATH=\"${TOP}/bin\"\nRUN"), "{steps}");
 }

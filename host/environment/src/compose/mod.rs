@@ -1,16 +1,19 @@
 //! Compose files. One of their services may be the sandbox, and the others run beside it.
 
+mod files;
+mod volumes;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use dsh_backend::images::Build;
-use dsh_base::{Fault, Result, variables};
-use dsh_settings::{Command, Privileges, Service, expand_home};
+use dsh_base::{Fault, Result};
+use dsh_settings::{Command, Privileges, Service};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::context;
-use crate::dotenv::parse_variables;
+use crate::dotenv::add_variables;
 use crate::plan::Plan;
 use crate::repository::Repository;
 use crate::terms::Terms;
@@ -21,6 +24,7 @@ const UNIMPORTANT: &str = "container_name depends_on expose healthcheck hostname
 
 type Variables = BTreeMap<String, String>;
 
+/// With the long form of each key that has two.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Entry {
@@ -29,7 +33,7 @@ struct Entry {
     command: Option<Command>,
     entrypoint: Option<Command>,
     environment: Value,
-    env_file: Value,
+    env_file: Vec<Value>,
     working_dir: Option<String>,
     user: Value,
     volumes: Vec<Value>,
@@ -38,13 +42,6 @@ struct Entry {
     security_opt: Vec<String>,
     #[serde(flatten)]
     others: Map<String, Value>,
-}
-
-struct Volume {
-    /// On the host. Nothing for one of the engine's.
-    source: Option<PathBuf>,
-    target: String,
-    read_only: bool,
 }
 
 pub struct Compose<'a> {
@@ -57,62 +54,13 @@ pub struct Compose<'a> {
     order: Vec<String>,
 }
 
-impl<'a> Compose<'a> {
-    /// A later file overrides an earlier one.
-    pub fn read(repository: &'a Repository, files: &[PathBuf], terms: &mut Terms) -> Result<Self> {
-        let folder = files.first().and_then(|file| file.parent()).unwrap_or(Path::new("")).to_owned();
-        let dotenv = parse_variables(&repository.text(&folder.join(".env"))?.unwrap_or_default());
-        let mut merged = Value::Null;
-        for file in files {
-            let wrong = |why: &dyn std::fmt::Display| {
-                Fault::invalid(format!("{}: {why}.", repository.root.join(file).display()))
-            };
-            let mut yaml: serde_norway::Value =
-                serde_norway::from_str(&repository.needed_text(file)?).map_err(|error| wrong(&error))?;
-            yaml.apply_merge().map_err(|error| wrong(&error))?;
-            let mut document = serde_json::to_value(yaml).map_err(|error| wrong(&error))?;
-            if document.get("include").is_some() {
-                terms.leave_out("the files under `include`");
-            }
-            let mut services = document
-                .get_mut("services")
-                .map(Value::take)
-                .filter(Value::is_object)
-                .ok_or_else(|| wrong(&"it has no services"))?;
-            let mut value_of = |name: &str| {
-                if name == "PWD" {
-                    return Some(repository.absolute(&folder, PathBuf::from(".")).display().to_string());
-                }
-                terms
-                    .allowed
-                    .contains(&format!("env:{name}"))
-                    .then(|| std::env::var(name).ok())
-                    .flatten()
-                    .or(dotenv.get(name).cloned())
-                    .or_else(|| terms.host_variable(name, "the Compose file").flatten())
-            };
-            interpolate(&mut services, &mut value_of).map_err(|why| wrong(&why))?;
-            merge(&mut merged, services, "");
-        }
-        let entry = |(name, entry): (String, Value)| match serde_json::from_value(entry) {
-            Ok(entry) => Ok((name, entry)),
-            Err(error) => {
-                Err(Fault::invalid(format!("{}: the service {name}: {error}.", files[0].display())))
-            }
-        };
-        let order = merged.as_object().into_iter().flat_map(Map::keys).cloned().collect();
-        let entries = serde_json::from_value::<Map<_, _>>(merged)
-            .unwrap_or_default()
-            .into_iter()
-            .map(entry)
-            .collect::<Result<_>>()?;
-        Ok(Self { repository, folder, dotenv, entries, order })
-    }
-
-    /// The first that has the repository mounted.
+impl Compose<'_> {
+    /// The first that has the repository mounted, and no profile.
     pub fn likely_main(&self) -> Option<String> {
-        let has_workspace =
-            |entry: &Entry| self.volumes(entry).iter().any(|volume| self.workspace_in(volume).is_some());
+        let has_workspace = |entry: &Entry| {
+            !has_profile(entry)
+                && self.volumes(entry).iter().any(|volume| self.workspace_in(volume).is_some())
+        };
         self.order.iter().find(|name| self.entries.get(*name).is_some_and(has_workspace)).cloned()
     }
 
@@ -154,10 +102,15 @@ impl<'a> Compose<'a> {
             let is_beside = |other: &&str| main != Some(other) && self.entries.contains_key(*other);
             service.after = depends_on(entry).filter(is_beside).map(str::to_owned).collect();
             let variables = self.variables(name, entry, &mut plan.terms)?;
-            let build = self.build(entry, &mut plan.terms)?;
+            let build = self.build(self.builder_of(entry), &mut plan.terms)?;
             if build.is_none() && entry.image.is_none() {
+                let cause = if entry.others.contains_key("extends") {
+                    " of its own, and dsh does not follow `extends`. Write its settings out"
+                } else {
+                    ""
+                };
                 return Err(Fault::invalid(format!(
-                    "The Compose file's service `{name}` has no image and no build."
+                    "The Compose file's service `{name}` has no image and no build{cause}."
                 )));
             }
             let privileges = Privileges {
@@ -172,7 +125,7 @@ impl<'a> Compose<'a> {
                 plan.build = build;
                 plan.terms.environment = variables;
                 plan.terms.ask_for_privileges(privileges);
-                self.become_sandbox(name, entry, service, runs_command, &mut plan.terms);
+                self.become_sandbox(name, entry, service, runs_command, plan);
                 continue;
             } else if privileges != Privileges::default() {
                 plan.terms.leave_out(format!("the privileges of the service {name}"));
@@ -182,9 +135,17 @@ impl<'a> Compose<'a> {
             service.user = scalar(&entry.user);
             self.place_volumes(name, entry, &mut service, &mut plan.terms)?;
             plan.service_builds.extend(build.map(|build| (name.clone(), build)));
-            plan.terms.services.insert(name.clone(), service);
+            add_service(name, entry, service, &mut plan.terms);
         }
-        Ok(())
+        self.name_ignored_files(&mut plan.terms)
+    }
+
+    /// The entry that builds its image, which may be another that has the same `image`.
+    fn builder_of<'b>(&'b self, entry: &'b Entry) -> &'b Entry {
+        let image = |it: &Entry| Some(it.image.as_deref()?.trim_end_matches(":latest").to_owned());
+        let mut builders = self.entries.values().filter(|other| !other.build.is_null());
+        let borrows = entry.build.is_null() && entry.image.is_some();
+        builders.find(|other| borrows && image(other) == image(entry)).unwrap_or(entry)
     }
 
     /// With all that they depend on. One with a profile runs only if it is asked for.
@@ -194,7 +155,7 @@ impl<'a> Compose<'a> {
             None => self
                 .entries
                 .iter()
-                .filter(|(_, entry)| !entry.others.contains_key("profiles"))
+                .filter(|(_, entry)| !has_profile(entry))
                 .map(|(name, _)| &**name)
                 .collect(),
         };
@@ -216,8 +177,9 @@ impl<'a> Compose<'a> {
         entry: &Entry,
         mut service: Service,
         runs_command: bool,
-        terms: &mut Terms,
+        plan: &mut Plan,
     ) {
+        let terms = &mut plan.terms;
         terms.image = service.image.take();
         terms.working_dir = service.working_dir.take();
         terms.user = scalar(&entry.user);
@@ -240,100 +202,16 @@ impl<'a> Compose<'a> {
             terms.leave_out(format!("the image's own command, in the service {name}. Give it a `command`"));
         } else if !only_waits(&words) {
             service.command = Some(Command::Words(words));
-            terms.services.insert(name.to_owned(), service);
+            add_service(name, entry, service, terms);
+            plan.takes_entrypoint = entry.entrypoint.is_none().then(|| name.to_owned());
         }
-    }
-
-    fn place_volumes(
-        &self,
-        name: &str,
-        entry: &Entry,
-        service: &mut Service,
-        terms: &mut Terms,
-    ) -> Result<()> {
-        for volume in self.volumes(entry) {
-            let place = volume.source.as_ref().map(|source| self.repository.place(Path::new(""), source));
-            match (self.workspace_in(&volume), place) {
-                (Some(path), _) => service.workspace = Some(path),
-                (_, Some(None)) => terms.leave_out(format!(
-                    "the mount of a host folder at {} in the service {name}",
-                    volume.target
-                )),
-                // Such files may not be the person's to read.
-                (_, Some(Some(place)))
-                    if !volume.read_only && holds_state(&volume.target) && !self.is_file(&place) =>
-                {
-                    if self.has_content(&place) == Ok(true) {
-                        let what = format!("the files of {} in the service {name}", place.display());
-                        terms.leave_out(format!(
-                            "{what}, whose {} starts empty. `:ro` copies them",
-                            volume.target
-                        ));
-                    }
-                    service.data.get_or_insert_default().push(volume.target)
-                }
-                (_, Some(Some(place))) if self.has_content(&place)? => {
-                    drop(service.files.insert(volume.target, place))
-                }
-                _ => service.data.get_or_insert_default().push(volume.target),
-            }
-        }
-        Ok(())
-    }
-
-    fn is_file(&self, place: &Path) -> bool {
-        self.repository.folder.is_file(Path::new(".").join(place))
-    }
-
-    /// Whether it is a file, or a folder with something in it.
-    fn has_content(&self, place: &Path) -> Result<bool> {
-        let Some(real) = self.repository.resolve(place)? else { return Ok(false) };
-        Ok(self.repository.folder.read_dir(real).map_or(true, |mut entries| entries.next().is_some()))
-    }
-
-    /// Where the repository is, if the volume is of it or of the folder above it.
-    fn workspace_in(&self, volume: &Volume) -> Option<String> {
-        let inside = self
-            .repository
-            .root
-            .strip_prefix(volume.source.as_ref()?)
-            .ok()
-            .filter(|inside| inside.iter().count() <= 1)?;
-        Some(Path::new(&volume.target).iter().chain(inside).collect::<PathBuf>().display().to_string())
-    }
-
-    fn volumes(&self, entry: &Entry) -> Vec<Volume> {
-        let volume = |value: &Value| {
-            let (source, target, read_only) = match value
-                .as_str()
-                .map(|text| text.split(':').collect::<Vec<_>>())
-                .as_deref()
-            {
-                Some([target]) => (None, *target, false),
-                Some([source, target, options @ ..]) => {
-                    let read_only = options.iter().flat_map(|it| it.split(',')).any(|option| option == "ro");
-                    (Some(*source).filter(|source| source.starts_with(['.', '/', '~'])), *target, read_only)
-                }
-                _ if value["type"] == "tmpfs" => return None,
-                _ => (
-                    value["source"].as_str().filter(|_| value["type"] == "bind"),
-                    value["target"].as_str()?,
-                    value["read_only"] == true,
-                ),
-            };
-            let source =
-                source.map(|source| self.repository.absolute(&self.folder, expand_home(Path::new(source))));
-            Some(Volume { source, target: target.trim_end_matches('/').to_owned(), read_only })
-        };
-        entry.volumes.iter().filter_map(volume).collect()
     }
 
     fn variables(&self, name: &str, entry: &Entry, terms: &mut Terms) -> Result<Variables> {
         let mut variables = Variables::new();
-        let files = entry.env_file.as_array().map_or(std::slice::from_ref(&entry.env_file), Vec::as_slice);
-        for file in files.iter().filter_map(|file| file.as_str().or(file["path"].as_str())) {
+        for file in entry.env_file.iter().filter_map(|file| file.as_str().or(file["path"].as_str())) {
             match self.repository.text(&self.repository.require(&self.folder, file)?)? {
-                Some(text) => variables.extend(parse_variables(&text)),
+                Some(text) => add_variables(&text, &self.dotenv, &mut variables),
                 None => terms.leave_out(format!("{file} of the service {name}, which is missing or hidden")),
             }
         }
@@ -349,16 +227,14 @@ impl<'a> Compose<'a> {
                 .or_else(|| terms.host_variable(name, purpose).flatten());
             Some((name.clone(), value?))
         };
-        as_map(pairs.clone()).iter().filter_map(pair).collect()
+        pairs.as_object().into_iter().flatten().filter_map(pair).collect()
     }
 
     fn build(&self, Entry { build, .. }: &Entry, terms: &mut Terms) -> Result<Option<Build>> {
         if build.is_null() {
             return Ok(None);
         }
-        let folder = self
-            .repository
-            .require(&self.folder, build.as_str().or(build["context"].as_str()).unwrap_or("."))?;
+        let folder = self.repository.require(&self.folder, build["context"].as_str().unwrap_or("."))?;
         let built = match build["dockerfile_inline"].as_str() {
             Some(text) => context::build_from(self.repository, text, None, &folder)?,
             None => {
@@ -375,16 +251,24 @@ impl<'a> Compose<'a> {
     }
 }
 
-/// From a list of names, or a map.
-fn depends_on(entry: &Entry) -> impl Iterator<Item = &str> {
-    let needs = entry.others.get("depends_on");
-    let listed = needs.and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-    listed.chain(needs.and_then(Value::as_object).into_iter().flat_map(Map::keys).map(String::as_str))
+/// `restart` does not tell a job from a server, and one with `once` is not ready until it has ended.
+fn add_service(name: &str, entry: &Entry, service: Service, terms: &mut Terms) {
+    let restart = entry.others.get("restart").and_then(scalar);
+    if !service.once && restart.is_some_and(|policy| policy == "no" || policy.starts_with("on-failure")) {
+        terms.leave_out(format!(
+            "`restart` of the service {name}, which starts again whenever it ends. For a job, set `once` in project.toml"
+        ));
+    }
+    terms.services.insert(name.to_owned(), service);
 }
 
-/// A database keeps its files in such a folder.
-fn holds_state(target: &str) -> bool {
-    ["/var/lib", "/bitnami", "/data"].iter().any(|top| Path::new(target).starts_with(top))
+fn has_profile(entry: &Entry) -> bool {
+    entry.others.get("profiles").and_then(Value::as_array).is_some_and(|profiles| !profiles.is_empty())
+}
+
+fn depends_on(entry: &Entry) -> impl Iterator<Item = &str> {
+    let needs = entry.others.get("depends_on").and_then(Value::as_object);
+    needs.into_iter().flat_map(Map::keys).map(String::as_str)
 }
 
 /// Those by which other services could reach it under Compose.
@@ -432,44 +316,5 @@ pub fn scalar(value: &Value) -> Option<String> {
         Value::String(text) => Some(text.clone()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,
-    }
-}
-
-/// From a map, or a list of `NAME=value`.
-fn as_map(pairs: Value) -> Map<String, Value> {
-    let pair = |text: &str| {
-        text.split_once('=')
-            .map_or((text.to_owned(), Value::Null), |(name, value)| (name.to_owned(), value.into()))
-    };
-    match pairs {
-        Value::Object(map) => map,
-        list => list.as_array().into_iter().flatten().filter_map(Value::as_str).map(pair).collect(),
-    }
-}
-
-fn interpolate(value: &mut Value, value_of: &mut dyn FnMut(&str) -> Option<String>) -> Result<(), String> {
-    match value {
-        Value::String(text) => variables::expand(text, value_of).map(|expanded| *text = expanded),
-        Value::Array(items) => items.iter_mut().try_for_each(|item| interpolate(item, value_of)),
-        Value::Object(fields) => fields.values_mut().try_for_each(|field| interpolate(field, value_of)),
-        _ => Ok(()),
-    }
-}
-
-/// Maps are merged and lists joined, but a command is replaced.
-fn merge(old: &mut Value, new: Value, key: &str) {
-    if ["environment", "args"].contains(&key) && !old.is_null() {
-        *old = as_map(old.take()).into_iter().chain(as_map(new)).collect();
-        return;
-    }
-    match (old, new) {
-        (Value::Object(old), Value::Object(new)) => {
-            new.into_iter()
-                .for_each(|(key, value)| merge(old.entry(&key).or_insert(Value::Null), value, &key));
-        }
-        (Value::Array(old), Value::Array(new)) if !["command", "entrypoint", "test"].contains(&key) => {
-            old.extend(new)
-        }
-        (old, new) => *old = new,
     }
 }
