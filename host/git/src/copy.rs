@@ -103,7 +103,7 @@ pub fn copy_repository(
     let small_files = [
         ("config", Some(kept_settings(&found.settings()))),
         ("shallow", read_file(&found.common_dir().join("shallow"))),
-        ("info/exclude", found.excludes()),
+        ("info/exclude", read_file(&found.common_dir().join("info/exclude"))),
         ("info/sparse-checkout", read_file(&found.git_dir.join("info/sparse-checkout"))),
     ];
     let write =
