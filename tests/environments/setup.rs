@@ -90,3 +90,16 @@ fn a_set_up_can_update_submodules() {
     world.copy("default", &["--setup", "git submodule update --init"]);
     assert_eq!(world.agent("default", "git status --short; ls lib"), "f\n");
 }
+
+#[test]
+fn a_first_set_up_changes_what_the_image_put_in_a_home_folder_that_is_in_use() {
+    let world = World::new();
+    world.write(
+        "app/Dockerfile",
+        format!("FROM {BUSYBOX}\nRUN mkdir -p /home/agent && echo image > /home/agent/rc\n"),
+    );
+    world.copy("default", &["--dockerfile", "--yes"]);
+    assert_eq!(world.agent("default", "cat ~/rc"), "image\n");
+    world.ok(&["rebuild", "default", "--yes", "--setup", "rm ~/rc; echo new > ~/rc"]);
+    assert_eq!(world.agent("default", "cat ~/rc"), "new\n");
+}

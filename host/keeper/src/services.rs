@@ -53,6 +53,7 @@ struct Watch {
     was_ended: bool,
     /// Whether it has ever exited with 0, as a job does that is not marked `once`.
     has_succeeded: bool,
+    first_started: Option<Instant>,
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -117,23 +118,28 @@ impl Services {
         picked.all(|(name, _)| self.watch(connection, name).is_settled())
     }
 
-    /// The phase in which it must stay, if one that comes before it is not there yet. One that runs on without ever
-    /// seeming ready holds nothing up for good.
+    /// The phase in which it must stay, if one that comes before it is not there yet. One that never
+    /// seems ready holds nothing up for good.
     fn held_up(&self, connection: &Connection, service: &Service) -> Option<Phase> {
         service.after.iter().find_map(|name| {
             let earlier = self.watch(connection, name);
             let is_there = matches!(earlier.phase, Phase::Ready | Phase::Done)
                 || earlier.has_succeeded
-                || (earlier.is_slow() && !connection.project.settings.services.get(name)?.once);
+                || (is_overdue(earlier.first_started)
+                    && !connection.project.settings.services.get(name)?.once);
             let phase = if earlier.is_settled() { Phase::Waiting(name.clone()) } else { Phase::Starting };
             (!is_there).then_some(phase)
         })
     }
 }
 
+fn is_overdue(started: Option<Instant>) -> bool {
+    started.is_some_and(|started| started.elapsed() > PATIENCE)
+}
+
 impl Watch {
     fn is_slow(&self) -> bool {
-        self.started.is_some_and(|started| started.elapsed() > PATIENCE)
+        is_overdue(self.started)
     }
 
     fn is_settled(&self) -> bool {
@@ -208,7 +214,7 @@ impl Process {
             ServiceState::Running { .. } if watch.phase == Phase::Ready => {}
             ServiceState::Running { check, ports } => {
                 watch.due = None;
-                watch.started.get_or_insert_with(Instant::now);
+                watch.first_started.get_or_insert(*watch.started.get_or_insert_with(Instant::now));
                 let is_ready = !service.once && self.is_ready(connection, name, service, check, &ports).await;
                 watch.phase = if is_ready { Phase::Ready } else { Phase::Starting };
             }
@@ -220,8 +226,10 @@ impl Process {
             _ if let Some(phase) = self.services.held_up(connection, service) => watch.phase = phase,
             _ => {
                 let is_first = watch.endings == 0 && !watch.was_ended;
-                let Watch { endings, has_succeeded, .. } = *watch;
-                *watch = Watch { endings, has_succeeded, started: Some(Instant::now()), ..Watch::default() };
+                let Watch { endings, has_succeeded, first_started, .. } = *watch;
+                let started = Some(Instant::now());
+                let first_started = first_started.or(started);
+                *watch = Watch { endings, has_succeeded, first_started, started, ..Watch::default() };
                 if service.image.is_some() {
                     let _no_stop_meanwhile = self.link.life_cycle.lock().await;
                     if !self.link.closing.is_cancelled() && !connection.is_closed() {
@@ -296,7 +304,7 @@ impl Process {
         ports: &[u16],
     ) -> bool {
         let is_slow = self.services.watch(connection, name).is_slow();
-        let has_open_port = async || {
+        let is_any_open = async |ports: Vec<u16>| {
             Ok::<_, Fault>(connection.call(Listeners {}).await?.iter().any(|it| ports.contains(&it.port())))
         };
         let is_hasty = |check: &Command| {
@@ -304,8 +312,11 @@ impl Process {
         };
         let ask = async {
             match (service.health.clone().or(check.map(Command::Words)), &service.image) {
-                // It may have been moved to another port.
-                (Some(check), Some(_)) if is_hasty(&check) && !is_slow && !has_open_port().await? => {
+                (Some(check), Some(_))
+                    if is_hasty(&check)
+                        && !is_slow
+                        && !is_any_open([ports, &numbers_in(service)].concat()).await? =>
+                {
                     Ok(false)
                 }
                 (Some(check), Some(_)) => connection.sandbox.check_service(name, &check.words()).await,
@@ -327,7 +338,7 @@ impl Process {
                         == Some(0))
                 }
                 (None, _) if ports.is_empty() => Ok(true),
-                (None, _) => has_open_port().await,
+                (None, _) => is_any_open(ports.to_vec()).await,
             }
         };
         matches!(tokio::time::timeout(CHECK_PATIENCE, ask).await, Ok(Ok(true)))
@@ -367,6 +378,12 @@ impl Process {
             let _ = connection.call(Kill { id }).await;
         }
     }
+}
+
+/// Its command, its variables or its check may move it to another port.
+fn numbers_in(service: &Service) -> Vec<u16> {
+    let text = serde_json::json!(service).to_string();
+    text.split(|each: char| !each.is_ascii_digit()).filter_map(|number| number.parse().ok()).collect()
 }
 
 /// It is the id of the first run since the sandbox started. So a new keeper finds that, and runs nothing twice.

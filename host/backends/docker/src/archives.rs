@@ -12,13 +12,14 @@ pub fn without_top_folder(archive: File, scratch: File) -> io::Result<File> {
     rewrite(archive, scratch, |path| Path::new(".").iter().chain(path.iter().skip(1)).collect(), |_| true)
 }
 
-/// Writes it again without the entries that would replace somebody's work: what is `present`, and not as in `former`.
-pub fn sparing(mut archive: File, present: File, former: Option<File>, scratch: File) -> io::Result<File> {
-    let former = former.as_ref().map(digests).transpose()?.unwrap_or_default();
+/// Writes it again without the entries that would replace somebody's work: what is `present`, and as in none of `originals`.
+pub fn sparing(mut archive: File, present: &File, originals: &[File], scratch: File) -> io::Result<File> {
+    let originals = originals.iter().map(digests).collect::<io::Result<Vec<_>>>()?;
     let new = digests(&archive)?;
-    let mut spared = digests(&present)?;
+    let mut spared = digests(present)?;
     spared.retain(|path, digest| {
-        new.get(path).is_some_and(|new| new != digest) && former.get(path) != Some(digest)
+        new.get(path).is_some_and(|new| new != digest)
+            && originals.iter().all(|it| it.get(path) != Some(digest))
     });
     archive.rewind()?;
     rewrite(archive, scratch, Path::to_owned, |path| !path.ancestors().any(|it| spared.contains_key(it)))

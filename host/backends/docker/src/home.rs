@@ -28,15 +28,28 @@ impl Container {
     }
 
     /// Gives a home folder that is in use what a new set-up has made there. A file is replaced only if it is as the
-    /// `former` set-up left it.
+    /// `former` set-up left it, or as the image has it.
     pub(crate) async fn update_home(&self, archive: File, former: Option<&Path>) -> Result<()> {
         let folder = self.project.folder();
         let present = tempfile::NamedTempFile::new_in(&folder).about(&folder)?;
         self.save_home(present.path(), u64::MAX).await?;
         let former = former.and_then(|former| File::open(former.join(HOME)).ok());
+        let originals = Vec::from_iter(former.into_iter().chain(self.home_of_image().await?));
         let spare =
-            move || archives::sparing(archive, present.into_file(), former, tempfile::tempfile_in(folder)?);
+            move || archives::sparing(archive, present.as_file(), &originals, tempfile::tempfile_in(folder)?);
         self.load_home(blocking(move || spare().about("The home folder")).await?).await
+    }
+
+    /// Nothing if it has none.
+    async fn home_of_image(&self) -> Result<Option<File>> {
+        let folder = self.project.folder();
+        let archive = tempfile::NamedTempFile::new_in(&folder).about(&folder)?;
+        let mut body = self.spec.preparer(self.project.settings.image(), self.engine.info().await?);
+        body.host_config.iter_mut().for_each(|host| host.mounts = None);
+        let name = self.make_preparer_as(body).await?;
+        let saved = self.download_folder(&name, HOME_DIR, archive.path(), u64::MAX).await;
+        self.remove_container(&name).await?;
+        Ok(saved.ok().map(|_| archive.into_file()))
     }
 
     /// That of a saved disk which was never loaded, for the next container.

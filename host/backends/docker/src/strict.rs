@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{CreateContainerOptionsBuilder, DownloadFromContainerOptionsBuilder};
 use dsh_base::files::{self, About};
 use dsh_base::{Fault, Result};
@@ -24,12 +25,15 @@ impl Container {
 
     /// Returns its name.
     pub(crate) async fn make_preparer(&self, image: &str) -> Result<String> {
-        let api = &self.engine.api;
+        self.make_preparer_as(self.spec.preparer(image, self.engine.info().await?)).await
+    }
+
+    pub(crate) async fn make_preparer_as(&self, body: ContainerCreateBody) -> Result<String> {
         let name = self.preparer_name();
         self.remove_container(&name).await?;
-        let body = self.spec.preparer(image, self.engine.info().await?);
+        let doing = format!("create a container from {}", body.image.as_deref().unwrap_or_default());
         let options = CreateContainerOptionsBuilder::new().name(&name).build();
-        api.create_container(Some(options), body).await.doing(&format!("create a container from {image}"))?;
+        self.engine.api.create_container(Some(options), body).await.doing(&doing)?;
         Ok(name)
     }
 

@@ -139,5 +139,6 @@ impl Compose<'_> {
 
 /// A database keeps its files in such a folder.
 fn holds_state(target: &str) -> bool {
-    ["/var/lib", "/bitnami", "/data"].iter().any(|top| Path::new(target).starts_with(top))
+    ["/var/lib/", "/bitnami/", "/data"].iter().any(|start| target.starts_with(start))
+        && !target.starts_with("/dataset")
 }

@@ -63,7 +63,8 @@ impl Sources {
             // Such as a lock file that the first install made, and that has been kept up since.
             let is_taken_over = |path: &Path| {
                 let as_made = made.as_ref().and_then(|made| outputs::digest_at(made, path));
-                as_made != outputs::digest_at(&folder, path)
+                former.created.contains(&*path.to_string_lossy())
+                    && as_made != outputs::digest_at(&folder, path)
             };
             let mut files = dsh_merge::source_files(&workspace, &rules)?;
             files.retain(|(path, _)| {

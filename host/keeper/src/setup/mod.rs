@@ -6,7 +6,7 @@
 mod key;
 mod outputs;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ use dsh_project::{Blueprint, Project, ProjectName, Setup};
 use dsh_protocol::message;
 use dsh_protocol::process::{Input, Output, Run, Start};
 use dsh_sandbox::file_system::remove_folder;
+use dsh_settings::Service;
 use outputs::Kept;
 use serde_json::json;
 
@@ -198,14 +199,11 @@ async fn make(
 /// A database that is kept half filled never finishes, so the commands wait longer than a project's first does.
 async fn await_first_data(scratch: &Project, keeper: &Keeper, progress: Progress<'_>) -> Result<()> {
     let services = &scratch.settings.services;
-    let is_busy = |report: &ServiceReport| match &*report.state {
-        "running" => services.get(&report.name).is_some_and(|service| service.once),
-        state => state == "starting",
-    };
     let started = Instant::now();
     while !services.is_empty()
+        && let reports = keeper.call(requests::ListServices {}).await?
         && let Some(ServiceReport { name, log, .. }) =
-            keeper.call(requests::ListServices {}).await?.into_iter().find(is_busy)
+            reports.iter().find(|it| is_busy(it, services, &reports))
     {
         if started.elapsed() > SERVICES_PATIENCE {
             return Err(Fault::failed(format!(
@@ -216,6 +214,18 @@ async fn await_first_data(scratch: &Project, keeper: &Keeper, progress: Progress
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
     Ok(())
+}
+
+/// One with no files and no check may never seem ready, and has no first data to wait for.
+fn is_busy(report: &ServiceReport, services: &BTreeMap<String, Service>, all: &[ServiceReport]) -> bool {
+    let Some(service) = services.get(&report.name) else { return false };
+    match (&*report.state, report.state.strip_prefix("waiting for ")) {
+        (_, Some(earlier)) => {
+            all.iter().any(|it| it.name == earlier && ["done", "running"].contains(&&*it.state))
+        }
+        ("starting", _) => !service.files.is_empty() || service.health.is_some(),
+        (state, _) => state == "running" && service.once,
+    }
 }
 
 /// Fails with how it ended, and the end of what it printed.
