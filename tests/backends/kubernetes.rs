@@ -232,6 +232,17 @@ fn a_service_is_a_container_of_the_pod_whose_data_lasts_and_which_comes_back() {
 
 #[test]
 #[ignore = "needs `make test-cluster`"]
+fn a_service_s_user_owns_its_data() {
+    let command = "stat -c %u /data > /data/index.html; trap exit TERM; httpd -f -p 8001 -h /data & wait";
+    let world = world().patient().with_settings(&format!(
+        "image = {BUSYBOX:?}\n[services.db]\nimage = {BUSYBOX:?}\nuser = '999'\ndata = ['/data']\n\
+         command = '{command}'\nhealth = 'wget -qO- localhost:8001'"
+    ));
+    assert_eq!(world.serve().sh("wget -qO- db:8001"), "999\n");
+}
+
+#[test]
+#[ignore = "needs `make test-cluster`"]
 fn no_proxy_is_honoured() {
     let mut world = world();
     world.variables.extend([("HTTPS_PROXY", "http://127.0.0.1:1".to_owned()), ("NO_PROXY", "*".to_owned())]);

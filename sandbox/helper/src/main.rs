@@ -6,7 +6,7 @@
 //! | `daemon UID:GID` | its child | Answers the sandbox protocol |
 //! | `supervise UID:GID …` | one per running task | Keeps the task's processes findable |
 //! | `prepare UID:GID` | root, once | Readies the volumes and the account for a container that has no root |
-//! | `lay-out UID:GID ID sealed\|open` | a Pod's init container | Lays out the volume, and closes the network |
+//! | `lay-out UID:GID ID sealed\|open OWNER:FOLDER…` | a Pod's init container | Lays out the volume, and closes the network |
 //! | `lend UID:GID …`, `hold-namespace` | root, on the host | Starts a native sandbox as another user |
 //! | `attach` | an exec from the keeper | Hands the exec's stream to the daemon |
 //! | `fence RULES` | a short-lived container | Keeps an open network from private addresses |
@@ -52,9 +52,11 @@ fn main() -> ExitCode {
         ["daemon", user, fate] => user.parse().and_then(|user| daemon::run(user, Some(fate))),
         ["supervise", user, shell] => user.parse().and_then(|user| tasks::supervise(user, shell)),
         ["prepare", user] => user.parse().and_then(User::take_over),
-        ["lay-out", user, id, "open"] => user.parse().and_then(|user| pod::lay_out(user, id)),
-        ["lay-out", user, id, "sealed"] => {
-            pod::seal().and(user.parse()).and_then(|user| pod::lay_out(user, id))
+        ["lay-out", user, id, "open", ref data @ ..] => {
+            user.parse().and_then(|user| pod::lay_out(user, id, data))
+        }
+        ["lay-out", user, id, "sealed", ref data @ ..] => {
+            pod::seal().and(user.parse()).and_then(|user| pod::lay_out(user, id, data))
         }
         ["lend", user, ref words @ ..] => user.parse().and_then(|user| lend::run(user, words)),
         ["hold-namespace", _] => lend::hold_namespace(),

@@ -2,6 +2,7 @@
 //! and cuts the Pod off.
 
 use std::net::UdpSocket;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{fs, io};
 
@@ -11,7 +12,7 @@ use crate::netlink::{ACKNOWLEDGE, Kernel, message};
 use crate::user::User;
 
 /// The workspace outlives a project. The rest is under the project's id, and goes when another takes the volume.
-pub fn lay_out(user: User, id: &str) -> io::Result<()> {
+pub fn lay_out(user: User, id: &str, services_data: &[&str]) -> io::Result<()> {
     let volume = Path::new(POD_VOLUME_DIR);
     for entry in fs::read_dir(volume)?.flatten() {
         if entry.file_name() != id && entry.path().join("state").is_dir() && entry.file_name() != "workspace"
@@ -21,6 +22,16 @@ pub fn lay_out(user: User, id: &str) -> io::Result<()> {
     }
     for folder in [volume.join("workspace"), volume.join(id).join("home"), volume.join(id).join("state")] {
         fs::create_dir_all(&folder).and_then(|()| user.give(&folder))?;
+    }
+    for (owner, part) in services_data.iter().filter_map(|each| each.split_once(':')) {
+        let folder = volume.join(part);
+        if !folder.exists() {
+            fs::create_dir_all(&folder)?;
+            // The image's own user is not known. Only that service has the folder.
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o777))?;
+            // A strict Pod's init container may not, and a database that insists on it says so.
+            let _ = std::os::unix::fs::chown(&folder, owner.parse().ok(), None);
+        }
     }
     user.write_accounts(Path::new(POD_SETUP_DIR))
 }

@@ -177,7 +177,7 @@ impl Objects<'_> {
                 "terminationMessagePolicy": "FallbackToLogsOnError",
             })
         };
-        let lay_out = json!([
+        let mut lay_out = json!([
             "sh",
             "-c",
             AWAIT_HELPER,
@@ -187,6 +187,9 @@ impl Objects<'_> {
             id,
             if sealed { "sealed" } else { "open" }
         ]);
+        if let Some(words) = lay_out.as_array_mut() {
+            words.extend(crate::services::data_folders(self.project).map(Value::from));
+        }
         let setup = container(
             INIT,
             lay_out,

@@ -31,6 +31,23 @@ pub fn container_name(service: &str) -> String {
     )
 }
 
+/// Where a folder of data is in the project's volume.
+fn data_part(project: &Project, service: &str, folder: &str) -> String {
+    format!("{}/services/{service}/{}", project.record.id, &ids::digest(folder.as_bytes())[..8])
+}
+
+/// For the init container to make, each as `OWNER:PART`. The kubelet would make them for root alone.
+pub fn data_folders(project: &Project) -> impl Iterator<Item = String> {
+    project.settings.services.iter().flat_map(move |(name, service)| {
+        let owner = service.user.as_deref().unwrap_or_default();
+        service
+            .data
+            .iter()
+            .flatten()
+            .map(move |folder| format!("{owner}:{}", data_part(project, name, folder)))
+    })
+}
+
 pub fn containers(project: &Project, resources: &Value) -> Vec<Value> {
     // Kubernetes would fill in `$(NAME)`.
     let literal = |text: &String| text.replace('$', "$$");
@@ -38,10 +55,7 @@ pub fn containers(project: &Project, resources: &Value) -> Vec<Value> {
         command.as_ref().map(|it| it.words().iter().map(literal).collect::<Value>())
     };
     let container = |(name, service): (&String, &Service)| {
-        let part = |folder: &String| {
-            format!("{}/services/{name}/{}", project.record.id, &ids::digest(folder.as_bytes())[..8])
-        };
-        let data = service.data.iter().flatten().map(|folder| (part(folder), folder));
+        let data = service.data.iter().flatten().map(|folder| (data_part(project, name, folder), folder));
         let mounts = data.chain(service.workspace.iter().map(|folder| ("workspace".to_owned(), folder)));
         Some(json!({
             "name": container_name(name),
