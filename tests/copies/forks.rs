@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::assert_has;
-use crate::harness::{Backend, World};
+use crate::harness::{Backend, World, eventually};
 
 #[test]
 pub fn a_fork_is_merged_in_one_call_that_can_be_undone() {
@@ -57,4 +57,19 @@ fn a_merge_reaches_no_further_than_the_parent_s_sandbox_could() {
 
     let mut held = crate::harness::Client::connect(world.command(&["serve", "--project", "try"]));
     assert_has!(held.fails("merge_project", json!({})), "held to one project");
+}
+
+#[test]
+fn a_fork_does_not_take_a_database_that_is_being_written() {
+    let world = World::on(Backend::Native);
+    let mut client = world.serve();
+    client.sh("touch app.db; seq 2000 | xargs touch");
+    let task = client.background("while :; do echo > app.db-wal; done");
+    eventually("a write falls within the copy", || {
+        let forked = world.run(&["fork", "default", "torn"]);
+        world.run(&["rm", "torn", "--yes", "--delete-workspace"]);
+        forked.stderr.contains("A program is writing to app.db")
+    });
+    client.ok("cancel_task", json!({ "task_id": task }));
+    world.ok(&["fork", "default", "sound"]);
 }

@@ -252,3 +252,20 @@ fn pruning_spares_history_that_takes_no_room_and_makes_room_for_a_file() {
     let removed = client.bash("rm new");
     assert_eq!((changed(&removed), &removed["changes_unsaved"]), ("deleted new".to_owned(), &Value::Null));
 }
+
+#[test]
+fn confirming_files_in_doubt_does_not_give_up_the_disk() {
+    let world = World::new();
+    world.configure("checkpoints.max_size = '8MiB'");
+    world.write("app/f", "one");
+    world.ok(&["create", "default", "--workspace", "app", "--image", BUSYBOX]);
+    let mut client = world.serve();
+    client.ok("checkpoint", json!({ "label": "good" }));
+    // A change is in doubt once its command has run for a second.
+    client.sh("sleep 1.1; echo two > f; head -c 9M /dev/urandom > /tmp/junk");
+    assert_has!(restore(&mut client, "good").text, "may be the work of the user");
+    let confirmed = json!({ "checkpoint_id": "good", "confirm": true });
+    assert_has!(client.fails("restore_checkpoint", confirmed.clone()), "could not be taken back");
+    client.ok("restore_checkpoint", confirmed);
+    assert_eq!(client.sh("cat f; ls /tmp"), "one");
+}

@@ -168,7 +168,9 @@ fn advice(code: Code, subject: &str) -> Option<String> {
         Code::DoubtfulChanges | Code::DoubtfulPaths => {
             "Pass --yes if all of that is yours to undo.".to_owned()
         }
-        Code::NoWayBack => "Or pass --yes, and lose what the disk and home folder hold now.".to_owned(),
+        Code::NoWayBack => {
+            "Or run it again with --yes, and lose what the disk and home folder hold now.".to_owned()
+        }
         Code::DiskUnusable => "Name paths to restore the workspace alone.".to_owned(),
         _ => return None,
     })

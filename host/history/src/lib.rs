@@ -26,8 +26,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 pub use contents::Contents;
-use dsh_base::Result;
 use dsh_base::files::About;
+use dsh_base::{Fault, Result};
 use dsh_database::{Cause, Change, Database};
 use dsh_project::Project;
 use dsh_sandbox::file_system::{self, Dirty, FileSystem, Folder};
@@ -200,7 +200,23 @@ impl History {
     /// Copies a workspace that is a host folder, with its caches and without its mounts.
     pub fn copy_to(&mut self, destination: &Path) -> Result<Folder> {
         let copy = Folder::open(destination).about(destination)?;
-        file_system::copy(self.workspace.without_mounts(), &copy).map(|()| copy)
+        file_system::copy(self.workspace.without_mounts(), &copy)?;
+        // The caller has just saved, so what has changed did so during the copy.
+        let mut written = Dirty::default();
+        self.workspace.take_changes(&mut written);
+        written.0.iter().for_each(|(path, deep)| self.dirty.add(path.clone(), *deep));
+        let changed = || written.0.keys().map(PathBuf::as_path);
+        let stores = self.bundles_of(changed(), &BTreeSet::new())?.0;
+        let folder =
+            stores.iter().find(|(_, store)| **store == bundles::Store::Other).map(|(folder, _)| &**folder);
+        let file = changed().find(|path| bundles::database_of(path) != *path).map(bundles::database_of);
+        match file.or(folder) {
+            None => Ok(copy),
+            Some(path) => Err(Fault::conflict(format!(
+                "A program is writing to {}, so a copy might not be sound. Stop it or let it rest, and try again.",
+                summary::shown(&self.project, path, file.is_none())
+            ))),
+        }
     }
 }
 

@@ -33,12 +33,13 @@ static FEATURES: Features = Features {
 fn objection(settings: &Settings) -> Option<&'static str> {
     let mut targets =
         settings.mounts.iter().map(|mount| &*mount.container).chain([settings.workspace_path()]);
+    // The last is `/tmp` again.
+    let saved = sandbox::SAVED.iter().map(|(_, saved)| *saved).chain(["/var/tmp"]);
+    let is_saved = |target: &str| saved.clone().any(|saved| Path::new(target).starts_with(saved));
     if settings.services.values().any(|service| service.image.is_some()) {
         Some("a service is a `command`, and has no `image`")
-    } else if targets
-        .any(|target| sandbox::SAVED.iter().any(|(_, saved)| Path::new(target).starts_with(saved)))
-    {
-        Some("nothing can be mounted in /home/agent or /tmp, which a restore replaces whole")
+    } else if targets.any(is_saved) {
+        Some("nothing can be mounted in /home/agent, /tmp or /var/tmp, which a restore replaces whole")
     } else {
         None
     }

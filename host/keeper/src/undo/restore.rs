@@ -11,6 +11,9 @@ use crate::hosted;
 use crate::link::Connection;
 use crate::process::Process;
 
+/// The checkpoint whose restore was last refused because the present disk could not be saved, or 0.
+const NO_WAY_BACK_MARK: &str = "no way back";
+
 impl Process {
     pub(crate) async fn restore(&self, author: Author, request: RestoreRequest) -> Result<Restoration> {
         let (_alone, connection) = self.begin_undoing().await?;
@@ -53,17 +56,22 @@ impl Process {
             .check(&dsh_history::disk_folder(&project, checkpoint.number))
             .await?;
         let asked = request.clone();
-        let (mut locked, previewed) =
-            locked.work(move |history| history.preview(&asked, true)?.check_doubt(&asked)).await;
-        previewed?;
+        let (mut locked, preview) = locked.work(move |history| history.preview(&asked, true)).await;
+        let preview = preview?;
+        preview.check_doubt(&request)?;
+        // Whoever confirms a list of files has not agreed to lose the disk.
+        let was_told = self.database.mark(NO_WAY_BACK_MARK)? == target;
+        let may_lose_disk = request.confirm && (preview.doubtful.is_empty() || was_told);
         // A disk that is too full to save must not be beyond a restore.
         let present_disk = match self.stage_disk(&mut locked, connection, target).await {
-            Err(fault) if !request.confirm => {
+            Err(fault) if !may_lose_disk => {
+                self.database.set_mark(NO_WAY_BACK_MARK, checkpoint.number)?;
                 let message = format!("Nothing was restored, since it could not be taken back. {fault}");
                 return Err(Fault { message, ..fault }.with_code(Code::NoWayBack, ""));
             }
             staged => staged.ok(),
         };
+        self.database.set_mark(NO_WAY_BACK_MARK, 0)?;
         drop(locked);
 
         let mut running = connection.call(Running {}).await?;

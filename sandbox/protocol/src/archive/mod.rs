@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tar::EntryType;
 
-use crate::{Fault, message};
+use crate::{Fault, FaultKind, message};
 use landing::Landing;
 
 const ROOT: &str = "item";
@@ -79,7 +79,11 @@ fn append(archive: &mut tar::Builder<impl Write>, path: &Path, name: &Path) -> R
     if metadata.is_dir() {
         for entry in fs::read_dir(path).map_err(fault)? {
             let entry = entry.map_err(fault)?;
-            append(archive, &entry.path(), &name.join(entry.file_name()))?;
+            match append(archive, &entry.path(), &name.join(entry.file_name())) {
+                // Programs go on running, and remove their temporary files.
+                Err(gone) if gone.kind == FaultKind::NotFound => {}
+                appended => appended?,
+            }
         }
     }
     Ok(())
@@ -309,6 +313,31 @@ mod tests {
             tally.add(Path::new("a")).unwrap();
             assert_eq!(tally.add(Path::new("b")).unwrap_err().kind(), io::ErrorKind::QuotaExceeded);
         }
+    }
+
+    /// Empties a folder when it is first written to.
+    struct Sweeping<'a>(&'a Path, Vec<u8>);
+
+    impl Write for Sweeping<'_> {
+        fn write(&mut self, data: &[u8]) -> io::Result<usize> {
+            fs::read_dir(self.0)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
+            self.1.write(data)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_file_that_goes_meanwhile_is_passed_over() {
+        let [source, target] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        ["a", "b"]
+            .iter()
+            .for_each(|name| fs::write(source.path().join(name), vec![7; 2 * PART_SIZE]).unwrap());
+        let mut stream = Sweeping(source.path(), Vec::new());
+        pack(source.path(), &mut stream).unwrap();
+        assert_eq!(unpack(&stream.1[..], target.path(), "copy").unwrap(), 2 * PART_SIZE as u64);
     }
 
     #[test]
