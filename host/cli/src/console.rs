@@ -87,7 +87,7 @@ pub fn file_counter() -> impl Fn(u64) + Send + Sync + 'static {
         *bytes += size;
         if shown.elapsed() >= pause {
             *shown = Instant::now();
-            spinner.show(&format!("Copied {files} files, {}", ByteSize(*bytes)));
+            spinner.show(&format!("Copying: {files} files and {} so far", ByteSize(*bytes)));
         }
     }
 }

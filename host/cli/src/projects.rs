@@ -217,8 +217,7 @@ async fn compare_with_source(operator: &Operator, project: &Project) -> Result<(
     if !tips.is_empty() {
         let option = if project.original().is_some() { " --branch NAME" } else { "" };
         console::warn(format_args!(
-            "{name} has commits that its source may lack: {}. To keep the work of one, push it, or check it out in \
-             {name} and run `dsh merge {name}{option}`. For a stash, `git stash pop` there and run `dsh merge {name}`.",
+            "{name} has commits that its source may lack: {}. `dsh merge {name}{option}` takes what is checked out.",
             first_few(&tips, |tip| text::glimpse(tip))
         ));
     }
