@@ -149,6 +149,7 @@ impl Tree {
             match (node.kind, node.target) {
                 (Kind::File, _) => bytes += self.copy_file(&from, other, &to)?,
                 (Kind::Folder, _) => {
+                    self.check_names(&from)?;
                     other.make_folder(&to, true)?;
                     waiting.extend(
                         self.list(&from)?.iter().map(|(name, _)| (join(&from, name), join(&to, name))),
@@ -164,6 +165,16 @@ impl Tree {
             }
         }
         Ok(bytes)
+    }
+
+    /// A listing leaves out what the shell cannot name.
+    fn check_names(&self, folder: &str) -> io::Result<()> {
+        let (store, inner) = self.store_of(folder);
+        let Some((path, _)) = store.list(inner)?.into_iter().find(|(path, _)| path.to_str().is_none()) else {
+            return Ok(());
+        };
+        let message = format!("{} has a name that is not UTF-8, and cannot be copied", path.display());
+        Err(io::Error::new(io::ErrorKind::InvalidInput, message))
     }
 
     /// A move between mounts removes its source, so the copy must leave nothing out.
@@ -277,6 +288,7 @@ mod tests {
         }
         assert_eq!(fs::read_to_string(&hidden).unwrap(), "kept");
         assert!(!other.path().join("new").exists());
+        assert!(tree.copy_all("/named", &tree, "/copy").unwrap_err().to_string().contains("not UTF-8"));
 
         tree.rename("/other/plain", "/plain").unwrap();
         tree.remove("/plain/deep", false).unwrap();
