@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Installs the programs that the tests run: bubblewrap, a rootless Docker engine's helpers, Compose, Chromium, an S3 server, an OCI registry
-# and two MCP clients.
+# Installs the programs that the tests run: bubblewrap, a rootless Docker engine's helpers, Compose, Chromium, Git LFS, an S3 server,
+# an OCI registry and two MCP clients.
 set -euo pipefail
 . "$(dirname "$0")/lib.sh"
 
-need bwrap:bubblewrap bindfs:bindfs rootlesskit:rootlesskit newuidmap:uidmap docker-compose:docker-compose curl:curl ps:procps
+need bwrap:bubblewrap bindfs:bindfs rootlesskit:rootlesskit newuidmap:uidmap docker-compose:docker-compose curl:curl ps:procps git-lfs:git-lfs
 need_static_busybox
 command -v chromium chromium-browser google-chrome >/dev/null || apt_install chromium fonts-dejavu-core
 [ -x "$cache/seaweedfs/bin/weed" ] || "$cache/venv/bin/python" "$(dirname "$0")/../tests/harness/python/install_seaweedfs.py" "$cache/seaweedfs"

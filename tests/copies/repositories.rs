@@ -60,6 +60,10 @@ pub fn a_branch_gets_the_commits_and_nothing_of_the_agent_s_runs_here() {
 
     world.agent("p", "git commit -q --amend -m Rewritten");
     assert_has!(world.fails(&["merge", "p", "--branch", "agent/work"]), "has commits that the project lacks");
+    assert_has!(
+        world.fails(&["merge", "p", "--branch", "agent/work", "-n"]),
+        "has commits that the project lacks"
+    );
     world.agent("p", "echo fake > .env; git add .env; git commit -qm Env");
     assert_has!(world.fails(&["merge", "p", "--branch", "other"]), "hold .env, which is hidden");
     world.agent("p", r"git reset -q --hard $(git rev-parse HEAD~); t=$(printf '040000 tree %s\t.git\n' $(git rev-parse HEAD^{tree}) | git mktree)
@@ -80,6 +84,27 @@ fn a_merge_says_whether_the_branch_moved() {
     assert_has!(world.ok(&["merge", "p", "--branch", "one"]), "the branch one did not move");
     assert_has!(world.ok(&["merge", "p", "--branch", "two"]), "The branch two now has the commits of p");
     assert_eq!(world.person("git log --format=%s two"), "second\nfirst\n");
+}
+
+#[test]
+fn a_branch_gets_the_content_of_its_large_files() {
+    let world = World::on(Backend::Native);
+    world.person(
+        "git init -qb main; git lfs install --local; git lfs track '*.bin'; git add .; git commit -qm first",
+    );
+    world.copy("p", &[]);
+    world.agent("p", "git lfs install --local; seq 1000 > a.bin; git add .; git commit -qm Large");
+    let spoil = "echo >> $(find .git/lfs/objects -type f)";
+    world.agent("p", &format!("cp -r .git/lfs /tmp; {spoil}"));
+    assert_has!(world.fails(&["merge", "p", "--branch", "large"]), "is damaged");
+    world.agent("p", "cp -r /tmp/lfs .git");
+    assert_has!(world.ok(&["merge", "p", "--branch", "large", "-n"]), "would have the commits of p: 1.");
+    assert_eq!(world.person("git branch; find .git -path '*lfs/objects/*' -type f"), "* main\n");
+
+    world
+        .agent("p", "seq 9 > b.bin; git add .; git commit -qm Remote; rm $(grep -rLx 1000 .git/lfs/objects)");
+    world.ok(&["merge", "p", "--branch", "large"]);
+    assert_eq!(world.person("git checkout -q large~; wc -l < a.bin"), "1000\n");
 }
 
 #[test]

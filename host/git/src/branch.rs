@@ -9,8 +9,10 @@ use std::path::Path;
 
 use dsh_base::files::About;
 use dsh_base::{Fault, Result, text};
+use tempfile::TempDir;
 
 use crate::discover::Found;
+use crate::lfs::{self, LargeFile};
 use crate::rules::{is_ref_name, is_ref_value};
 use crate::view::View;
 
@@ -20,6 +22,17 @@ pub struct Branch {
     reference: String,
     /// Where it is now, if it exists.
     pub commit: Option<String>,
+}
+
+/// Commits that have passed every check. The repository has none of them until they are accepted.
+pub struct Incoming {
+    branch: Branch,
+    quarantine: TempDir,
+    commit: String,
+    /// Of those that are on no branch yet.
+    pub count: usize,
+    /// What they keep in Git LFS, and the repository lacks.
+    pub large_files: Vec<LargeFile>,
 }
 
 impl Branch {
@@ -57,14 +70,14 @@ impl Branch {
         Ok(self.view.ask(&["cat-file", "-e", &format!("{id}^{{commit}}")])?.is_some())
     }
 
-    /// Moves it to a commit whose objects are in the pack, or here already. No new commit may have a path that `refuses`
-    /// picks. Returns how many commits were on no branch before, or nothing if it is there already.
-    pub fn advance(
+    /// Checks a move to a commit whose objects are in the pack, or here already. No new commit may have a path that
+    /// `refuses` picks. Returns nothing if it is there already.
+    pub fn receive(
         mut self,
         pack: &Path,
         commit: &str,
         refuses: impl Fn(&Path) -> bool,
-    ) -> Result<Option<usize>> {
+    ) -> Result<Option<Incoming>> {
         if !is_ref_value(commit) || commit.starts_with("ref") {
             return Err(Fault::failed("The sandbox's git named no commit."));
         }
@@ -107,18 +120,27 @@ impl Branch {
             )));
         }
         let count = self.view.run(&["rev-list", "--count", "--stdin"], range.as_bytes())?;
+        let count = String::from_utf8_lossy(&count).trim().parse().unwrap_or_default();
+        let large_files = lfs::missing(&self.view, &self.found, &range)?;
+        Ok(Some(Incoming { branch: self, quarantine, commit: commit.to_owned(), count, large_files }))
+    }
+}
 
+impl Incoming {
+    /// Moves the branch.
+    pub fn accept(self) -> Result<()> {
+        let Branch { found, mut view, reference, commit: old } = self.branch;
+        let packs = self.quarantine.path().join("pack");
         // git sees a pack once its index is there.
         let mut names: Vec<_> =
             fs::read_dir(&packs).about(&packs)?.flatten().map(|it| it.file_name()).collect();
         names.sort_by_key(|name| name.as_bytes().ends_with(b".idx"));
-        let place = objects.join("pack");
+        let place = found.common_dir().join("objects/pack");
         fs::create_dir_all(&place).about(&place)?;
         names.iter().try_for_each(|name| fs::rename(packs.join(name), place.join(name))).about(&place)?;
-        self.view.quarantine = None;
-        let old = self.commit.unwrap_or_default();
-        self.view.run(&["update-ref", "--no-deref", &self.reference, commit, &old], b"")?;
-        Ok(Some(String::from_utf8_lossy(&count).trim().parse().unwrap_or_default()))
+        view.quarantine = None;
+        let old = old.unwrap_or_default();
+        view.run(&["update-ref", "--no-deref", &reference, &self.commit, &old], b"").map(drop)
     }
 }
 

@@ -136,7 +136,7 @@ impl View {
 }
 
 /// A file, so that git can never wait for us while we wait for it.
-fn piped(input: &[u8]) -> Result<Stdio> {
+pub fn piped(input: &[u8]) -> Result<Stdio> {
     let write = || {
         let mut file = tempfile::tempfile()?;
         file.write_all(input).and_then(|()| file.rewind()).map(|()| file.into())

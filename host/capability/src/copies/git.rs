@@ -1,8 +1,10 @@
 //! A project's commits. Only the sandbox's own git reads its repository, and nothing that it says is trusted.
 
+use std::path::PathBuf;
+
 use dsh_base::files::About;
-use dsh_base::{Fault, Result, blocking, ids, text};
-use dsh_git::Branch;
+use dsh_base::{Fault, FaultKind, Result, blocking, ids, text};
+use dsh_git::{Branch, LargeFile};
 use dsh_plugin::Capability::Checkpoints;
 use dsh_protocol::message;
 use dsh_protocol::process::{Channel, Output, Run, Start};
@@ -55,8 +57,8 @@ impl Scope {
             let branch = Branch::open(&folder, name)?;
             let first = sides::merger(&project)?.first_commit()?;
             let count = self.commits_since(first.clone()).await?.len();
-            if dry_run || count == 0 {
-                return Ok((count > 0).then_some(count));
+            if count == 0 {
+                return Ok(None);
             }
             let mut known = String::new();
             for id in first.iter().chain(&branch.commit) {
@@ -82,14 +84,31 @@ impl Scope {
                 return Err(Fault::failed("The sandbox's git made no pack."));
             }
             let project = project.clone();
-            blocking(move || {
+            let receive = move || {
                 let merger = sides::merger(&project)?;
-                branch.advance(&arrived, &commit, |path| merger.rules().hides(path))
-            })
-            .await
+                branch.receive(&arrived, &commit, |path| merger.rules().hides(path))
+            };
+            let Some(mut incoming) = blocking(receive).await? else { return Ok(None) };
+            let count = incoming.count;
+            if !dry_run {
+                for file in std::mem::take(&mut incoming.large_files) {
+                    self.bring_large_file(file, scratch.path().join("large")).await?;
+                }
+                blocking(move || incoming.accept()).await?;
+            }
+            Ok(Some(count))
         };
         let entry = entry("checkpoints.branch", name, json!({ "dry_run": dry_run }));
         self.effect(Checkpoints, entry, merge, |count| json!({ "commits": count.unwrap_or_default() })).await
+    }
+
+    async fn bring_large_file(&self, file: LargeFile, scratch: PathBuf) -> Result<()> {
+        match self.copy_out(&format!(".git/lfs/{}", file.path()), &scratch, |_| |_| ()).await {
+            // The project never had it either: it is on the remote.
+            Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
+            Err(fault) => Err(fault),
+            Ok(_) => blocking(move || file.store(&scratch)).await,
+        }
     }
 
     /// At the workspace's top. Returns the start of what it prints.
