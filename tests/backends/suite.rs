@@ -157,6 +157,7 @@ suite! {
         backends::native.memory_and_processes_are_limited,
         backends::native.tasks_and_services_outlive_the_keeper_and_end_with_the_sandbox,
         backends::native.mounts_are_as_set_and_follow_no_symlink,
+        environments::services.a_command_s_files_are_saved_as_of_one_moment,
         security::host_git.nothing_that_an_agent_writes_is_run_by_the_person_s_git,
         security::host_git.file_tools_reach_no_hook_either,
     ]

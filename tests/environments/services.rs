@@ -116,3 +116,26 @@ fn a_service_starts_after_those_that_it_needs() {
     let container = format!("{}.service.b", world.container("default"));
     assert_eq!(docker(&["logs", &container]), "up");
 }
+
+#[test]
+pub fn a_command_s_files_are_saved_as_of_one_moment() {
+    // Its two files are never more than a line apart. Each start notes how far apart they are.
+    let world = World::new().with_settings(
+        r#"[services.count]
+        command = """touch ~/count count; echo $(( $(wc -l < ~/count) - $(wc -l < count) )) >> ~/apart
+        while :; do echo >> ~/count; echo >> count; done"""
+        health = 'test -s count'"#,
+    );
+    let mut client = world.serve();
+    client.sh("true");
+    let saved = client.ok("checkpoint", json!({}));
+    world.ok(&["fork", "default", "fork"]);
+    let count = client.sh("wc -l < count");
+    eventually("it goes on", || client.sh("wc -l < count") != count);
+    client.ok("restore_checkpoint", json!({ "checkpoint_id": saved["checkpoint_id"], "confirm": true }));
+    for project in ["default", "fork"] {
+        let apart = || world.agent(project, "sed -n 2p ~/apart");
+        eventually("it has started again", || !apart().is_empty());
+        assert!(["0\n", "1\n"].contains(&&*apart()), "{project}: {}", apart());
+    }
+}

@@ -8,7 +8,8 @@ use dsh_backend::ServiceState;
 use dsh_base::{Fault, Result, ids, lock, text};
 use dsh_database::{Author, Cause};
 use dsh_project::Project;
-use dsh_protocol::process::{Kill, Launch, ReadOutput, Running, Start, Status, Task, Wait};
+use dsh_protocol::mux::Channel;
+use dsh_protocol::process::{Kill, Launch, Pause, ReadOutput, Running, Start, Status, Task, Wait};
 use dsh_protocol::sandbox::Listeners;
 use dsh_settings::{Command, Service};
 
@@ -378,6 +379,17 @@ impl Process {
             let _ = connection.call(Kill { id }).await;
         }
     }
+}
+
+/// Holds those with a command still until the result is dropped, so that their files are saved as of one moment.
+/// An old helper cannot, and the save goes ahead.
+pub(crate) async fn pause_commands(connection: &Connection) -> Option<Channel> {
+    let commands = connection.project.settings.services.iter().filter(|(_, service)| service.image.is_none());
+    let prefixes: Vec<_> = commands.map(|(name, _)| task_prefix(connection, name)).collect();
+    if prefixes.is_empty() {
+        return None;
+    }
+    connection.open(Pause { prefixes }).await.ok().map(|((), channel)| channel)
 }
 
 /// Its command, its variables or its check may move it to another port.

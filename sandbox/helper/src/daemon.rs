@@ -153,6 +153,7 @@ impl Daemon {
             Request::StartWith(call) => answer(channel, call, |call| tasks.start(call.start)).await,
             Request::Run(call) => tasks.run(call, channel).await,
             Request::Write(call) => answer(channel, call, |call| tasks.write(call)).await,
+            Request::Pause(call) => tasks.pause(call, channel).await,
             Request::Activities(call) => answer(channel, call, |call| tasks.activities(call)).await,
 
             Request::Stat(call) => answer(channel, call, |call| files.reading(call, files::stat)).await,

@@ -69,6 +69,7 @@ calls! {
         process::ReadOutput -> Vec<process::Chunk>,
         process::Kill -> process::Progress,
         process::Running -> Vec<process::Task>,
+        process::Pause -> (),
         process::Activities -> Vec<process::Activity>,
         process::Sessions -> Vec<process::Session>,
         process::GetSession -> process::Session,
@@ -101,6 +102,7 @@ impl Request {
                 | Self::Connect(_)
                 | Self::Accept(_)
                 | Self::Run(_)
+                | Self::Pause(_)
                 | Self::Pack(_)
                 | Self::Unpack(_)
                 | Self::Follow(_)

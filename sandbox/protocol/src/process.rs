@@ -156,6 +156,12 @@ pub struct Kill {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Running {}
 
+/// Stops the processes of the tasks whose ids start with one of these. They go on when the stream closes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Pause {
+    pub prefixes: Vec<String>,
+}
+
 /// Asks what the tasks that still have processes have done so far.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Activities {}

@@ -15,6 +15,7 @@ use tokio::sync::MutexGuard;
 use crate::changes::HistoryLock;
 use crate::link::{self, Connection};
 use crate::process::Process;
+use crate::services;
 
 /// How often a checkpoint tries to catch all files at rest.
 const ATTEMPTS: usize = 10;
@@ -38,6 +39,7 @@ impl Process {
     pub(crate) async fn checkpoint(&self, label: String) -> Result<Checkpoint> {
         let (_alone, connection) = self.begin_undoing().await?;
         let mut locked = self.recorder.save_and_lock(&connection).await;
+        let _paused = services::pause_commands(&connection).await;
         let not_made = |fault: Fault| Fault { message: format!("No checkpoint was made. {fault}"), ..fault };
         let disk = self.stage_disk(&mut locked, &connection, None).await.map_err(not_made)?;
         let made = async {

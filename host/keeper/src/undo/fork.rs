@@ -16,6 +16,7 @@ use dsh_settings::Config;
 
 use crate::link::Connection;
 use crate::process::Process;
+use crate::services;
 
 const MAX_COPIED: ByteSize = ByteSize::gib(64);
 
@@ -34,6 +35,7 @@ impl Process {
     async fn fill(&self, connection: &Connection, disk: &dyn Disk, draft: &Draft) -> Result<()> {
         let files = draft.project.arriving_files();
         files.iter().try_for_each(|files| fs::create_dir_all(files).about(files))?;
+        let _paused = services::pause_commands(connection).await;
         let locked = self.recorder.save_and_lock(connection).await;
         // With the plugins come their hooks.
         for name in [TOOLS_FOLDER, PLUGINS_FOLDER] {

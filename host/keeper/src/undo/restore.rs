@@ -7,9 +7,9 @@ use dsh_protocol::process::Running;
 use dsh_protocol::sandbox::EndTasks;
 
 use crate::changes::HistoryLock;
-use crate::hosted;
 use crate::link::Connection;
 use crate::process::Process;
+use crate::{hosted, services};
 
 /// The checkpoint whose restore was last refused because the present disk could not be saved, or 0.
 const NO_WAY_BACK_MARK: &str = "no way back";
@@ -62,6 +62,8 @@ impl Process {
         // Whoever confirms a list of files has not agreed to lose the disk.
         let was_told = self.database.mark(NO_WAY_BACK_MARK)? == target;
         let may_lose_disk = request.confirm && (preview.doubtful.is_empty() || was_told);
+        // Until they have been ended, so that the way back is to one moment.
+        let paused = services::pause_commands(connection).await;
         // A disk that is too full to save must not be beyond a restore.
         let present_disk = match self.stage_disk(&mut locked, connection, target).await {
             Err(fault) if !may_lose_disk => {
@@ -79,6 +81,7 @@ impl Process {
         connection
             .call(EndTasks { reason: format!("The project was restored to {}.", checkpoint.id()) })
             .await?;
+        drop(paused);
         self.settle_tasks(connection).await?;
 
         let mut locked = self.recorder.save_and_lock(connection).await;

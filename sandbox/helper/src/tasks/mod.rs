@@ -14,9 +14,9 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use dsh_protocol::Fault;
 use dsh_protocol::mux::Channel;
-use dsh_protocol::process::{Activities, Activity, Progress, Run, Start, Status, Write};
+use dsh_protocol::process::{Activities, Activity, Pause, Progress, Run, Start, Status, Write};
+use dsh_protocol::{Fault, message};
 use dsh_sandbox::attached::{self, Follower};
 use rustix::process::Signal;
 
@@ -67,6 +67,16 @@ impl Tasks {
 
     pub async fn write(&self, write: Write) -> Result<(), Fault> {
         input::type_in(&*self.table.find(&write.id)?, &write.data).await
+    }
+
+    pub async fn pause(&self, Pause { prefixes }: Pause, mut channel: Channel) -> io::Result<()> {
+        let mut live = self.table.live();
+        live.retain(|task| prefixes.iter().any(|prefix| task.id.starts_with(prefix)));
+        let roots: Vec<_> = live.iter().filter_map(|task| Some(task.control()?.supervisor)).collect();
+        let _paused = tree::pause_below(&roots).await;
+        message::write(&mut channel, &Ok::<(), Fault>(())).await?;
+        message::closed(&mut channel).await;
+        Ok(())
     }
 
     pub async fn activities(&self, call: Activities) -> Result<Vec<Activity>, Fault> {

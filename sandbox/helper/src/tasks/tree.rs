@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// A process that is stuck in the kernel dies when it can; we do not wait beyond this many rounds.
-const KILL_ROUNDS: usize = 400;
-const KILL_PAUSE: Duration = Duration::from_millis(5);
+/// A process that is stuck in the kernel heeds a signal when it can; we do not wait beyond this many rounds.
+const SIGNAL_ROUNDS: usize = 400;
+const ROUND_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy)]
 pub struct Process {
@@ -19,6 +19,7 @@ pub struct Process {
     pub threads: u64,
     pub resident_pages: u64,
     dead: bool,
+    stopped: bool,
 }
 
 /// All processes, by parent.
@@ -74,6 +75,7 @@ pub fn inspect(pid: Pid) -> Option<(i32, Process)> {
         threads,
         resident_pages: number(21)?,
         dead: *fields.first()? == "Z" && threads <= 1,
+        stopped: ["T", "t", "Z"].contains(fields.first()?),
     };
     Some((fields.get(1)?.parse().ok()?, process))
 }
@@ -82,7 +84,7 @@ pub fn inspect(pid: Pid) -> Option<(i32, Process)> {
 /// the room that a death makes, or react to one by running its next command.
 pub async fn kill_below(root: Pid) {
     let mut stopped = HashSet::new();
-    for _ in 0..KILL_ROUNDS {
+    for _ in 0..SIGNAL_ROUNDS {
         let mut alive = Snapshot::take().below(root);
         alive.retain(|process| !process.dead);
         if alive.is_empty() {
@@ -93,7 +95,33 @@ pub async fn kill_below(root: Pid) {
         let signal = if stopped.len() > known { Signal::STOP } else { Signal::KILL };
         alive.iter().for_each(|process| _ = kill_process(process.pid, signal));
         if signal == Signal::KILL {
-            tokio::time::sleep(KILL_PAUSE).await;
+            tokio::time::sleep(ROUND_INTERVAL).await;
         }
     }
+}
+
+/// Stopped processes, which go on when it is dropped.
+pub struct Paused(HashSet<Pid>);
+
+impl Drop for Paused {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|pid| _ = kill_process(*pid, Signal::CONT));
+    }
+}
+
+/// Stops every descendant of `roots`. One that is stopped already stays so afterwards.
+pub async fn pause_below(roots: &[Pid]) -> Paused {
+    let mut paused = Paused(HashSet::new());
+    for _ in 0..SIGNAL_ROUNDS {
+        let all = Snapshot::take();
+        let running: Vec<_> =
+            roots.iter().flat_map(|root| all.below(*root)).filter(|process| !process.stopped).collect();
+        if running.is_empty() {
+            break;
+        }
+        running.iter().for_each(|process| _ = kill_process(process.pid, Signal::STOP));
+        paused.0.extend(running.iter().map(|process| process.pid));
+        tokio::time::sleep(ROUND_INTERVAL).await;
+    }
+    paused
 }
