@@ -103,7 +103,8 @@ impl Scope {
     }
 
     async fn bring_large_file(&self, file: LargeFile, scratch: PathBuf) -> Result<()> {
-        match self.copy_out(&format!(".git/lfs/{}", file.path()), &scratch, |_| |_| ()).await {
+        let source = format!("{}/.git/lfs/{}", self.project()?.workspace_path(), file.path());
+        match self.copy_out(&source, &scratch, |_| |_| ()).await {
             // The project never had it either: it is on the remote.
             Err(fault) if fault.kind == FaultKind::NotFound => Ok(()),
             Err(fault) => Err(fault),
