@@ -179,7 +179,7 @@ fn without_room_a_new_checkpoint_fails_and_says_how_to_make_some() {
     client.sh("head -c 5M /dev/urandom > model");
     client.ok("checkpoint", json!({ "drop": "first" }));
     client.ok("checkpoint", json!({ "label": "second" }));
-    client.sh("head -c 9M /dev/urandom > /tmp/junk");
+    client.sh("head -c 9500000 /dev/urandom > /tmp/junk");
     assert_has!(client.fails("checkpoint", json!({})), "no room for the sandbox's disk");
     assert_has!(restore(&mut client, "second").text, "could not be taken back", "confirm=true");
     client.ok("restore_checkpoint", json!({ "checkpoint_id": "second", "confirm": true }));
@@ -262,7 +262,7 @@ fn confirming_files_in_doubt_does_not_give_up_the_disk() {
     let mut client = world.serve();
     client.ok("checkpoint", json!({ "label": "good" }));
     // A change is in doubt once its command has run for a second.
-    client.sh("sleep 1.1; echo two > f; head -c 9M /dev/urandom > /tmp/junk");
+    client.sh("sleep 1.1; echo two > f; head -c 9500000 /dev/urandom > /tmp/junk");
     assert_has!(restore(&mut client, "good").text, "may be the work of the user");
     let confirmed = json!({ "checkpoint_id": "good", "confirm": true });
     assert_has!(client.fails("restore_checkpoint", confirmed.clone()), "could not be taken back");
