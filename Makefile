@@ -99,6 +99,7 @@ check-macos:
 
 bench: build images
 	@$(MAKE) $(TOGETHER) builder-image TESTED_DSH="$(DSH)"
+	@scripts/bubblewrap.sh
 	@scripts/python-env.sh bench-venv tests/bench/requirements.txt
 	@$(CARGO) bench --locked --bench speed -- $(ARGS)
 
